@@ -1,0 +1,16 @@
+# What a server needs: the device interfaces and the flat-vector kernels.
+easgd_library(easgd_kernels
+  SOURCES cpu/flat.cpp
+  DEPENDS third_party::hwy)
+
+easgd_library(easgd_cpu
+  SOURCES host_device.cpp cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
+          cpu/elementwise.cpp cpu/max_pool.cpp cpu/primitive.cpp
+  USES easgd_kernels
+  DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX)
+
+if(EASGD_BUILD_TESTS)
+  easgd_library(easgd_reference
+    SOURCES reference/flat.cpp reference/layers.cpp reference/reference_device.cpp
+    USES easgd_cpu)
+endif()

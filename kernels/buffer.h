@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "kernels/device.h"
+
+namespace easgd::kernels {
+
+/// Owns zeroed memory from a device, which must outlive it.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Device& device, std::size_t count, Memory memory = Memory::kDevice)
+      : data_(static_cast<T*>(device.allocate(count * sizeof(T), memory)), {&device, memory}) {}
+
+  T* data() const { return data_.get(); }
+
+ private:
+  struct Release {
+    Device* device;
+    Memory memory;
+    void operator()(T* data) const { device->release(data, memory); }
+  };
+  std::unique_ptr<T, Release> data_;
+};
+
+/// The same array on the host and on a device. Where they share memory it is one array, and the
+/// copies cost nothing.
+template <class T>
+class Mirror {
+ public:
+  Mirror(Device& device, std::size_t count)
+      : device_(&device),
+        count_(count),
+        host_(device, count, Memory::kHost),
+        remote_(device.shares_host_memory() ? Buffer<T>() : Buffer<T>(device, count)) {}
+
+  std::span<T> host() const { return {host_.data(), count_}; }
+  T* device() const { return remote_.data() != nullptr ? remote_.data() : host_.data(); }
+
+  void upload(Stream stream) const { copy(device(), host_.data(), stream); }
+  void download(Stream stream) const { copy(host_.data(), device(), stream); }
+
+ private:
+  void copy(T* to, const T* from, Stream stream) const {
+    if (to != from) device_->copy(to, from, count_ * sizeof(T), stream);
+  }
+
+  Device* device_;
+  std::size_t count_;
+  Buffer<T> host_;
+  Buffer<T> remote_;
+};
+
+}  // namespace easgd::kernels

@@ -1,0 +1,49 @@
+#include "kernels/cpu/cpu_device.h"
+
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
+#include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/flat.h"
+#include "kernels/cpu/layers.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/host_device.h"
+
+namespace easgd::kernels::cpu {
+namespace {
+
+class CpuDevice final : public HostDevice {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads) {
+    omp_set_num_threads(threads);
+#if defined(__x86_64__)
+#pragma omp parallel
+    _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
+  }
+
+  std::string description() const override {
+    return std::string("CPU, ") + instruction_set() + ", " + std::to_string(threads_) +
+           (threads_ == 1 ? " thread" : " threads");
+  }
+  bool shares_host_memory() const override { return true; }
+
+  void update(const Update& update) override {
+    in_parallel(update.count,
+                [&](std::size_t begin, std::size_t end) { cpu::update(update, begin, end); });
+  }
+  std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
+    return std::visit([](const auto& kind) { return cpu::make_layer(kind); }, shape);
+  }
+  void softmax_cross_entropy(const Loss& loss) override { cpu::softmax_cross_entropy(loss); }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+
+}  // namespace easgd::kernels::cpu

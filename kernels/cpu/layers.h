@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/layer.h"
+
+namespace easgd::kernels::cpu {
+
+std::unique_ptr<Layer> make_layer(const Dense& shape);
+std::unique_ptr<Layer> make_layer(const Conv2d& shape);
+std::unique_ptr<Layer> make_layer(const MaxPool& shape);
+std::unique_ptr<Layer> make_layer(const Relu& shape);
+std::unique_ptr<Layer> make_layer(const Dropout& shape);
+
+/// Zeroes the output gradient where a layer's own ReLU gave zero.
+void gate_output_gradient(const LayerTensors& tensors, std::size_t count);
+
+}  // namespace easgd::kernels::cpu

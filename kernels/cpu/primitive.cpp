@@ -1,0 +1,65 @@
+#include "kernels/cpu/primitive.h"
+
+namespace easgd::kernels::cpu {
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag) {
+  return {dims, dnnl::memory::data_type::f32, tag};
+}
+
+dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x) {
+  return floats({rows, channels, y.input, x.input}, Tag::nhwc);
+}
+
+dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x) {
+  return floats({rows, channels, y.output, x.output}, Tag::nhwc);
+}
+
+dnnl::primitive_attr attributes(bool relu) {
+  dnnl::primitive_attr attr;
+  attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  if (relu) {
+    dnnl::post_ops after;
+#if DNNL_VERSION_MAJOR >= 3
+    after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+#else
+    after.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+#endif
+    attr.set_post_ops(after);
+  }
+  return attr;
+}
+
+Primitive::Primitive(const dnnl::primitive_desc_base& description,
+                     std::initializer_list<int> arguments)
+    : primitive_(description.get()), stream_(engine()) {
+  for (const int argument : arguments) {
+    memories_.emplace_back(description.query_md(dnnl::query::exec_arg_md, argument), engine(),
+                           nullptr);
+    arguments_.push_back({argument, memories_.back().get()});
+  }
+  memories_.emplace_back(description.scratchpad_desc(), engine());
+  arguments_.push_back({DNNL_ARG_SCRATCHPAD, memories_.back().get()});
+}
+
+Primitive Primitive::reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to) {
+  return {dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
+          {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
+
+void Primitive::run(std::initializer_list<const void*> pointers) {
+  auto memory = memories_.begin();
+  for (const void* pointer : pointers) (memory++)->set_data_handle(const_cast<void*>(pointer));
+  // The C++ wrapper would build a vector of arguments on every call.
+  dnnl::error::wrap_c_api(
+      dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()),
+                             arguments_.data()),
+      "oneDNN could not run an operation");
+  stream_.wait();
+}
+
+}  // namespace easgd::kernels::cpu

@@ -1,0 +1,58 @@
+#pragma once
+
+// The few pieces of oneDNN that the layers share, over both its version 2 and version 3 APIs.
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <initializer_list>
+#include <vector>
+
+#include "kernels/layer.h"
+
+namespace easgd::kernels::cpu {
+
+using Tag = dnnl::memory::format_tag;
+
+const dnnl::engine& engine();
+
+dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag);
+
+/// The channels-last images that a window reads, and those it writes.
+dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x);
+dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x);
+
+/// Attributes for a `Primitive`, which brings its own scratch memory.
+dnnl::primitive_attr attributes(bool relu = false);
+
+/// Describes operation `Op`. A backward operation passes the forward one as `hint`.
+template <class Op, class... Hint>
+auto describer(const dnnl::primitive_attr& attr, const Hint&... hint) {
+  return [=](const auto&... args) {
+#if DNNL_VERSION_MAJOR >= 3
+    return typename Op::primitive_desc(engine(), args..., hint..., attr);
+#else
+    return typename Op::primitive_desc(typename Op::desc(args...), attr, engine(), hint...);
+#endif
+  };
+}
+
+/// A compiled operation with its scratch memory and argument objects made in advance.
+class Primitive {
+ public:
+  Primitive() = default;
+  /// `arguments` are DNNL_ARG_* values, in the order in which `run` will get their pointers.
+  Primitive(const dnnl::primitive_desc_base& description, std::initializer_list<int> arguments);
+
+  /// Copies between two layouts; `run({from, to})`.
+  static Primitive reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to);
+
+  void run(std::initializer_list<const void*> pointers);
+
+ private:
+  dnnl::primitive primitive_;
+  dnnl::stream stream_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+};
+
+}  // namespace easgd::kernels::cpu

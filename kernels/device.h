@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "kernels/layer.h"
+#include "kernels/update.h"
+
+namespace easgd::kernels {
+
+/// Work on one stream runs in order. Streams are ordered against each other only by events.
+enum class Stream { kCompute, kInput, kExchange };
+
+enum class Memory {
+  kDevice,  ///< For kernels. The host may touch it only if `shares_host_memory()`.
+  kHost,    ///< For the host, and for copies that do not block.
+};
+
+/// A point in a stream. One that was never recorded counts as reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+  /// Marks the present end of `stream`.
+  virtual void record(Stream stream) = 0;
+  /// Makes later work on `stream` wait for the mark, without blocking the host.
+  virtual void precede(Stream stream) = 0;
+  virtual bool reached() = 0;
+  /// Blocks the host until the mark is reached.
+  virtual void wait() = 0;
+};
+
+/// All that a worker asks of a processor. Operations are enqueued and may finish later; arithmetic
+/// goes on the compute stream. Only the thread that made a device may use it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// For people, such as "CPU, AVX3, 2 threads".
+  virtual std::string description() const = 0;
+  virtual bool shares_host_memory() const = 0;
+
+  /// Zeroed, and aligned to 64 bytes. Throws when memory runs out.
+  virtual void* allocate(std::size_t bytes, Memory memory) = 0;
+  virtual void release(void* data, Memory memory) noexcept = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+  /// Blocks the host until every stream is empty.
+  virtual void synchronize() = 0;
+
+  virtual void update(const Update& update) = 0;
+  virtual std::unique_ptr<Layer> make_layer(const LayerShape& shape) = 0;
+  virtual void softmax_cross_entropy(const Loss& loss) = 0;
+};
+
+}  // namespace easgd::kernels

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/device.h"
+
+namespace easgd::kernels {
+
+/// Memory, streams and events for devices that finish each operation before returning.
+class HostDevice : public Device {
+ public:
+  void* allocate(std::size_t bytes, Memory memory) override;
+  void release(void* data, Memory memory) noexcept override;
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
+  std::unique_ptr<Event> make_event() override;
+  void synchronize() override {}
+};
+
+}  // namespace easgd::kernels

@@ -1,0 +1,24 @@
+#pragma once
+
+// The plain twin of every operation: slow, obvious, and used only to test the fast ones.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "kernels/device.h"
+
+namespace easgd::kernels::reference {
+
+void update(const Update& update);
+void trade(float* center, float* local, float moving_rate, std::size_t count);
+void subtract(float* from, const float* amount, std::size_t count);
+void scale_bytes(float* out, const std::uint8_t* in, float scale, std::size_t count);
+
+std::unique_ptr<Layer> make_layer(const LayerShape& shape);
+void softmax_cross_entropy(const Loss& loss);
+
+/// Keeps its memory apart from the host's, as a GPU does, so that a forgotten copy shows.
+std::unique_ptr<Device> make_device();
+
+}  // namespace easgd::kernels::reference

@@ -1,0 +1,23 @@
+#include "kernels/host_device.h"
+#include "kernels/reference/reference.h"
+
+namespace easgd::kernels::reference {
+namespace {
+
+class ReferenceDevice final : public HostDevice {
+ public:
+  std::string description() const override { return "plain reference"; }
+  bool shares_host_memory() const override { return false; }
+
+  void update(const Update& update) override { reference::update(update); }
+  std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
+    return reference::make_layer(shape);
+  }
+  void softmax_cross_entropy(const Loss& loss) override { reference::softmax_cross_entropy(loss); }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device() { return std::make_unique<ReferenceDevice>(); }
+
+}  // namespace easgd::kernels::reference
