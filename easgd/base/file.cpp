@@ -1,0 +1,89 @@
+#include "easgd/base/file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+#include "easgd/error.h"
+
+namespace easgd {
+namespace {
+
+bool write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+Error write_error(const std::string& path, int cause) {
+  return Error(fmt::format("cannot write {}: {}", path, describe_errno(cause)));
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+std::string read_file(const std::string& path, std::size_t max_bytes) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string content;
+  std::array<char, 65536> block{};
+  while (true) {
+    const ssize_t count = file ? ::read(file.get(), block.data(), block.size()) : -1;
+    if (count == 0) return content;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw InputError(fmt::format("cannot read {}: {}", path, describe_errno(errno)));
+    content.append(block.data(), count);
+    if (content.size() > max_bytes) {
+      throw InputError(fmt::format("{} is longer than the limit of {}; is it the right file?", path,
+                                   format_bytes(static_cast<double>(max_bytes))));
+    }
+  }
+}
+
+void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  const std::string draft = path + ".partial";
+  Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  bool good = static_cast<bool>(file);
+  for (const std::string_view part : parts) good = good && write_all(file, part);
+  good = good && ::fsync(file.get()) == 0 && ::close(file.release()) == 0 &&
+         ::rename(draft.c_str(), path.c_str()) == 0;
+  if (good) return;
+  const int cause = errno;
+  ::unlink(draft.c_str());
+  throw write_error(path, cause);
+}
+
+void append_to_file(const std::string& path, std::string_view text) {
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file || !write_all(file, text)) throw write_error(path, errno);
+}
+
+void make_folder(const std::string& path) {
+  std::error_code failure;
+  std::filesystem::create_directories(path, failure);
+  if (failure) {
+    throw InputError(fmt::format("cannot make the folder {}: {}", path, failure.message()));
+  }
+}
+
+bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+std::string absolute_path(const std::string& path, const std::string& base) {
+  std::filesystem::path full = std::filesystem::path(base) / path;
+  if (const auto home = environment("HOME"); home && path.starts_with("~/")) {
+    full = *home + path.substr(1);
+  }
+  return std::filesystem::absolute(full).lexically_normal().string();
+}
+
+}  // namespace easgd

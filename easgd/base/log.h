@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+/// The process's log. Any thread may write to it.
+namespace easgd::log {
+
+/// Starts each line with the time and `name`. A quiet process writes only warnings and errors to
+/// standard error, and without the time, because its launcher shows them.
+void identify(const std::string& name, bool quiet);
+/// Also appends every line to a file. Call it before starting other threads.
+void copy_to(const std::string& path);
+
+void info(const std::string& message);
+void warning(const std::string& message);
+void error(const std::string& message);
+
+}  // namespace easgd::log

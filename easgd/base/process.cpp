@@ -1,0 +1,106 @@
+#include "easgd/base/process.h"
+
+#include <malloc.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <fstream>
+#include <random>
+
+#include "easgd/base/log.h"
+
+namespace easgd {
+namespace {
+
+std::atomic<int> stop_signal{0};
+
+void on_stop_signal(int number) {
+  if (number == SIGINT && stop_signal == SIGINT) ::_exit(static_cast<int>(ExitCode::kInterrupted));
+  if (stop_signal != SIGINT) stop_signal = number;
+}
+
+}  // namespace
+
+int run_program(const std::function<ExitCode()>& body) {
+  try {
+    return static_cast<int>(body());
+  } catch (const Error& failure) {
+    log::error(failure.what());
+    return static_cast<int>(failure.code());
+  } catch (const std::bad_alloc&) {
+    log::error("out of memory; `easgd plan` shows what each process needs");
+  } catch (const std::exception& failure) {
+    log::error(failure.what());
+  }
+  return static_cast<int>(ExitCode::kFailed);
+}
+
+void catch_stop_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action {};
+    ::sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
+    action.sa_handler = on_stop_signal;
+    action.sa_flags = SA_RESTART;
+    ::sigaction(number, &action, nullptr);
+  }
+  // A reader of the log that went away must not cost the last checkpoint.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool stop_requested() { return stop_signal != 0; }
+
+ExitCode stop_exit_code() {
+  return stop_signal == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
+}
+
+void keep_freed_pages() {
+#if defined(__GLIBC__)
+  ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 32 << 20);
+#endif
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+}
+
+int usable_cores() {
+  cpu_set_t allowed;
+  std::int64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                           ? CPU_COUNT(&allowed)
+                           : ::sysconf(_SC_NPROCESSORS_ONLN);
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  return static_cast<int>(std::max<std::int64_t>(cores, 1));
+}
+
+std::uint64_t physical_memory_bytes() {
+  return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+}
+
+std::uint64_t peak_resident_bytes() {
+  // getrusage would count the parent's memory from before exec.
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes * 1024;
+}
+
+std::uint64_t fresh_id() {
+  std::random_device entropy;
+  return (std::uint64_t{entropy()} << 32U) | entropy() | 1U;
+}
+
+}  // namespace easgd

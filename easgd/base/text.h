@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace easgd {
+
+/// Keeps empty parts.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+std::string trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// A whole decimal number, and nothing else.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// Single-letter edits, a swap of neighbours counting as one, ignoring case.
+std::size_t edit_distance(std::string_view from, std::string_view to);
+/// The candidate with the least edit distance. There must be one.
+std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+
+/// "[256, 784]"
+std::string format_shape(const std::vector<std::int64_t>& shape);
+/// "918.5 KiB"
+std::string format_bytes(double bytes);
+/// The system's words for an errno value.
+std::string describe_errno(int number);
+
+}  // namespace easgd

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "easgd/options.h"
+
+namespace easgd::config {
+
+/// Reads a YAML or JSON file and applies `--set KEY=VALUE` assignments. Throws InputError.
+Options load(const std::string& path, const std::vector<std::string>& assignments = {});
+
+/// Applies one `KEY=VALUE`. In a dotted key, a list's item goes by its index or its `name`.
+void assign(Options& root, const std::string& assignment);
+
+/// The values as they stand, with the defaults that have been read so far.
+std::string to_yaml(const Node& node);
+std::string to_json(const Node& node);
+
+}  // namespace easgd::config

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace easgd {
+
+struct Flag {
+  std::string name;   ///< With dashes; underscores work too.
+  std::string value;  ///< Its value's name in the help, such as "N". Empty for a switch.
+  std::string help;   ///< Empty for a flag that the help leaves out.
+};
+
+/// A program or subcommand, as its `--help` tells it.
+struct Usage {
+  std::string command;
+  std::string operand;  ///< The name of its one operand, if it takes one.
+  std::string summary;
+  std::string example;
+  std::vector<Flag> flags;
+};
+
+/// A parsed command line.
+class Flags {
+ public:
+  /// Returns nothing once it has answered `--help` or `--version`. Throws InputError.
+  static std::optional<Flags> parse(const Usage& usage, std::vector<std::string> arguments);
+
+  const std::string& operand() const { return operand_; }
+  bool has(const std::string& name) const { return values_.contains(name); }
+  /// The last value given.
+  std::optional<std::string> text(const std::string& name) const;
+  std::vector<std::string> texts(const std::string& name) const;
+  std::optional<int> integer(const std::string& name, int low, int high) const;
+
+ private:
+  std::string operand_;
+  std::map<std::string, std::vector<std::string>> values_;
+};
+
+/// "easgd 1.2.3"
+std::string version_line();
+
+}  // namespace easgd

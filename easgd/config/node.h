@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace easgd::config {
+
+/// Where a value was written.
+struct Origin {
+  std::string place;   ///< "job.yaml:12" or "--set"
+  std::string folder;  ///< Where its relative paths start; empty for the working directory.
+};
+
+/// One value of a config. `Options` reads and checks these, and rewrites each scalar that it has
+/// read in one canonical form, so that the tree becomes the resolved config.
+struct Node {
+  enum class Kind { kNull, kScalar, kList, kMap };
+
+  Kind kind = Kind::kNull;
+  std::string key;  ///< In the parent; a list's items have their index.
+  std::string scalar;
+  bool is_literal = false;  ///< The scalar was read as a number or a flag.
+  Origin origin;
+  Node* parent = nullptr;
+  std::vector<std::unique_ptr<Node>> children;
+  std::vector<std::string> known_keys;  ///< Those that a reader has asked this map for.
+
+  Node* find(std::string_view child_key) const;
+  /// The child with this key, made as a null if there is none.
+  Node& child(std::string_view child_key);
+  /// "elastic.moving_rate"
+  std::string dotted_key() const;
+};
+
+/// Dotted keys and values of every scalar below `node`.
+std::map<std::string, std::string> flatten(const Node& node);
+
+}  // namespace easgd::config

@@ -1,0 +1,136 @@
+#include "easgd/config/settings.h"
+
+#include <fmt/core.h>
+
+#include "easgd/base/text.h"
+#include "easgd/config/blame.h"
+
+namespace easgd {
+namespace {
+
+constexpr double kPaperBeta = 0.9;
+constexpr double kYearSeconds = 365 * 24 * 3600;
+
+/// Whether the key is `auto`, as it is by default.
+bool is_auto(Options& options, std::string_view key) {
+  if (!options.has(key)) options.text(key, "auto");
+  return options.is(key, "auto");
+}
+
+/// Reads a key that takes words as well as numbers, and names the words if that fails.
+template <class Read>
+auto or_words(const char* words, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& failure) {
+    throw InputError(fmt::format("{}; it may also be {}", failure.what(), words));
+  }
+}
+
+Duration read_seconds(Options& options, std::string_view key, double least, double fallback) {
+  return from_seconds(options.number(key, {.low = least, .high = kYearSeconds}, fallback));
+}
+
+ElasticSettings read_elastic(Options options) {
+  ElasticSettings elastic;
+  options.choice("algorithm", {"easgd"}, "easgd");
+  elastic.communication_period = options.integer("communication_period", Range::at_least(1), 10);
+  if (options.is("moving_rate", "paper")) {
+    elastic.rate_rule = ElasticSettings::RateRule::kPaper;
+  } else if (options.is("moving_rate", "tensorflow")) {
+    elastic.rate_rule = ElasticSettings::RateRule::kTensorFlow;
+  } else if (!is_auto(options, "moving_rate")) {
+    elastic.given_rate = or_words("auto, paper or tensorflow", [&] {
+      return options.number("moving_rate", {.low = 0, .high = 1, .low_open = true});
+    });
+  }
+  elastic.overlap = options.flag("overlap", true);
+  options.choice("wire", {"fp32"}, "fp32");
+  return elastic;
+}
+
+DeviceSpec read_device(Options& options, const ClusterSpec& cluster) {
+  const std::string text = join(options.texts("device"), ",");
+  DeviceSpec device = config::blame(options, "device", [&] { return cluster.parse_device(text); });
+  if (device.device_type && device.device_type != "CPU" && device.device_type != "GPU") {
+    options.fail("device", fmt::format("a worker cannot run on a {}; write auto, /cpu:0 or /gpu:0",
+                                       *device.device_type));
+  }
+  return device;
+}
+
+TrainSettings read_train(Options options, const ClusterSpec& cluster) {
+  TrainSettings train;
+  train.batch_size = static_cast<int>(options.integer("batch_size", {1, 1 << 20}, 128));
+  if (options.has("epochs")) train.epochs = options.number("epochs", {0, 1e6, true});
+  if (options.has("steps")) train.steps = options.integer("steps", {1, 1e12});
+  train.seed = options.integer("seed", Range::at_least(0), 1);
+  if (!is_auto(options, "device")) train.device = read_device(options, cluster);
+  if (!is_auto(options, "threads")) {
+    train.threads = or_words("auto", [&] { return options.integer("threads", {1, 1024}); });
+  }
+  options.choice("precision", {"fp32"}, "fp32");
+  train.chief_trains = options.flag("chief_trains", false);
+  return train;
+}
+
+Partitioner read_partitioner(Options options) {
+  const bool fixed = options.choice("type", {"fixed_size", "min_max"}) == "fixed_size";
+  const std::int64_t parts = options.integer(fixed ? "num_shards" : "max_partitions", {1, 65536});
+  const auto axis = static_cast<std::size_t>(options.integer("axis", Range::at_least(0), 0));
+  if (fixed) return Partitioner::fixed_size(parts, axis);
+  return Partitioner::min_max(parts, axis, options.integer("min_slice_size", {1, 1e15}, 262144));
+}
+
+PlacementSettings read_placement(Options options) {
+  PlacementSettings placement;
+  const std::string strategy =
+      options.choice("strategy", {"balanced", "round_robin", "greedy"}, "balanced");
+  placement.policy.strategy = strategy == "balanced" ? PlacementStrategy::kBalanced
+                              : strategy == "greedy" ? PlacementStrategy::kGreedy
+                                                     : PlacementStrategy::kRoundRobin;
+  if (options.has("partitioner")) {
+    placement.policy.partitioner = read_partitioner(options.section("partitioner"));
+    if (strategy == "balanced") {
+      options.fail("partitioner",
+                   "balanced placement makes its own cuts; remove this, or set placement.strategy "
+                   "to round_robin or greedy");
+    }
+  }
+  placement.allow_soft_placement = options.flag("allow_soft_placement", true);
+  placement.log_device_placement = options.flag("log_device_placement", false);
+  return placement;
+}
+
+}  // namespace
+
+double ElasticSettings::moving_rate(std::size_t trainers) const {
+  if (rate_rule == RateRule::kGiven) return given_rate;
+  const double paper = kPaperBeta / static_cast<double>(trainers);
+  return rate_rule == RateRule::kPaper ? paper : paper / static_cast<double>(communication_period);
+}
+
+Settings read_settings(Options& root, const ClusterSpec& cluster) {
+  for (const char* read_elsewhere : {"cluster", "model", "data", "optimizer"}) {
+    root.has(read_elsewhere);
+  }
+  Settings settings;
+  settings.elastic = read_elastic(root.section("elastic"));
+  settings.train = read_train(root.section("train"), cluster);
+  settings.placement = read_placement(root.section("placement"));
+
+  Options checkpoint = root.section("checkpoint");
+  settings.checkpoint.interval = read_seconds(checkpoint, "every_seconds", 0.1, 60);
+  settings.checkpoint.keep = checkpoint.integer("keep", Range::at_least(1), 5);
+
+  Options network = root.section("network");
+  settings.network.timeout = read_seconds(network, "timeout_seconds", 1, 300);
+  settings.network.linger = read_seconds(network, "linger_seconds", 0, 60);
+  settings.network.insecure = network.flag("insecure", false);
+
+  if (root.has("run_dir")) settings.run_dir = root.path("run_dir");
+  root.reject_unknown();
+  return settings;
+}
+
+}  // namespace easgd

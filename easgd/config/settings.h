@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "easgd/base/time.h"
+#include "easgd/cluster.h"
+#include "easgd/options.h"
+#include "easgd/variables/placement.h"
+
+namespace easgd {
+
+struct ElasticSettings {
+  enum class RateRule { kGiven, kPaper, kTensorFlow };
+
+  std::uint64_t communication_period = 10;
+  RateRule rate_rule = RateRule::kGiven;
+  double given_rate = 0.3;
+  bool overlap = true;
+
+  double moving_rate(std::size_t trainers) const;
+};
+
+struct TrainSettings {
+  int batch_size = 0;
+  std::optional<double> epochs;
+  std::optional<std::uint64_t> steps;
+  std::uint64_t seed = 0;
+  std::optional<DeviceSpec> device;  ///< Unset for `auto`.
+  std::optional<int> threads;        ///< Unset for `auto`.
+  bool chief_trains = false;
+};
+
+struct PlacementSettings {
+  PlacementPolicy policy;
+  bool allow_soft_placement = true;
+  bool log_device_placement = false;
+};
+
+struct CheckpointSettings {
+  Duration interval{};
+  std::size_t keep = 0;
+};
+
+struct NetworkSettings {
+  Duration timeout{};
+  Duration linger{};
+  bool insecure = false;
+};
+
+/// The sections of a config that every role understands. Workers read `model`, `data` and
+/// `optimizer` themselves, so a server needs to know nothing of those.
+struct Settings {
+  ElasticSettings elastic;
+  TrainSettings train;
+  PlacementSettings placement;
+  CheckpointSettings checkpoint;
+  NetworkSettings network;
+  std::optional<std::string> run_dir;
+};
+
+/// `cluster` serves to explain an address given as a device. Throws InputError.
+Settings read_settings(Options& root, const ClusterSpec& cluster);
+
+}  // namespace easgd

@@ -1,0 +1,62 @@
+#include "easgd/metrics/progress.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace easgd {
+namespace {
+
+using protocol::Work;
+
+constexpr double kWindowSeconds = 2;
+
+std::string clock_time(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::ceil(std::clamp(seconds, 0.0, 1e9)));
+  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
+                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+void Progress::observe(const protocol::Status& status) {
+  if (status.generation == 0) return;
+  if (past_.empty()) past_.push_back(status.state.earlier);
+  done_ = status.state.earlier;
+  done_ += status.total;
+  total_steps_ = status.state.earlier.steps + status.state.budget_steps;
+  if (done_.scored > past_.back().scored) past_.push_back(done_);
+  while (past_.size() > 2 && done_.seconds - past_[1].seconds > kWindowSeconds) past_.pop_front();
+}
+
+double Progress::fraction() const {
+  if (total_steps_ == 0) return 0;
+  return std::min(1.0, static_cast<double>(done_.steps) / static_cast<double>(total_steps_));
+}
+
+bool Progress::has_figures() const { return past_.size() > 1 && gain(&Work::seconds) > 0; }
+double Progress::loss() const { return gain(&Work::loss_sum) / gain(&Work::scored); }
+double Progress::accuracy() const { return gain(&Work::correct) / gain(&Work::scored); }
+double Progress::samples_per_second() const { return gain(&Work::samples) / gain(&Work::seconds); }
+
+std::string Progress::figures() const {
+  if (!has_figures()) return "starting";
+  const double steps_left = static_cast<double>(total_steps_) - static_cast<double>(done_.steps);
+  return fmt::format(
+      "loss {:.3f}  accuracy {:.1f}%  {} samples/s  {} left", loss(), 100 * accuracy(),
+      with_commas(samples_per_second()),
+      clock_time(steps_left * gain(&Work::seconds) / std::max(gain(&Work::steps), 1.0)));
+}
+
+std::string Progress::line() const {
+  return fmt::format("step {} of {}  {}", done_.steps, total_steps_, figures());
+}
+
+std::string with_commas(double number) {
+  std::string digits = fmt::format("{:.0f}", number);
+  for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, ",");
+  return digits;
+}
+
+}  // namespace easgd

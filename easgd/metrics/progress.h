@@ -1,0 +1,44 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "easgd/protocol/messages.h"
+
+namespace easgd {
+
+/// Follows shard 0's statuses, and tells how training has gone over the last seconds.
+class Progress {
+ public:
+  void observe(const protocol::Status& status);
+
+  /// The whole run's work, earlier generations included.
+  const protocol::Work& done() const { return done_; }
+  double fraction() const;
+  /// Whether there are figures yet.
+  bool has_figures() const;
+  double loss() const;
+  double accuracy() const;
+  double samples_per_second() const;
+
+  /// "loss 0.412  accuracy 85.2%  151,000 samples/s  0:03 left"
+  std::string figures() const;
+  /// The figures after "step 1200 of 4688".
+  std::string line() const;
+
+ private:
+  double gain(double protocol::Work::*field) const { return done_.*field - past_.front().*field; }
+  double gain(std::uint64_t protocol::Work::*field) const {
+    return static_cast<double>(done_.*field - past_.front().*field);
+  }
+
+  protocol::Work done_;
+  std::uint64_t total_steps_ = 0;
+  std::deque<protocol::Work> past_;
+};
+
+/// "1,234,567"
+std::string with_commas(double number);
+
+}  // namespace easgd

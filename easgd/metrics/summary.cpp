@@ -1,0 +1,93 @@
+#include "easgd/metrics/summary.h"
+
+#include <nlohmann/json.hpp>
+
+#include "easgd/base/file.h"
+
+namespace easgd {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using protocol::Outcome;
+
+template <class A, class B>
+double ratio(A numerator, B denominator) {
+  return denominator > 0 ? static_cast<double>(numerator) / static_cast<double>(denominator) : 0;
+}
+
+void write_json(const std::string& path, const Json& json) {
+  write_file(path, {json.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+}
+
+}  // namespace
+
+void write_summary(const std::string& path, const Summary& summary) {
+  const protocol::Work& work = summary.work;
+  Json json{{"format", 1},
+            {"status", summary.outcome == Outcome::kFinished      ? "finished"
+                       : summary.outcome == Outcome::kInterrupted ? "interrupted"
+                                                                  : "failed"},
+            {"steps", work.steps},
+            {"samples", work.samples},
+            {"exchanges", work.exchanges},
+            {"wire_bytes", work.wire_bytes},
+            {"train_seconds", work.seconds},
+            {"samples_per_second", ratio(work.samples, work.seconds)},
+            {"moving_rate", summary.moving_rate},
+            {"eval", nullptr},
+            {"workers", Json::array()},
+            {"shards", Json::array()}};
+  if (!summary.reason.empty()) json["reason"] = summary.reason;
+  if (const auto& eval = summary.eval) {
+    json["eval"] = {{"loss", eval->loss}, {"accuracy", eval->accuracy}, {"samples", eval->samples}};
+  }
+  for (const protocol::TrainerRow& row : summary.workers) {
+    json["workers"].push_back({{"device", row.device},
+                               {"steps", row.work.steps},
+                               {"exchanges", row.work.exchanges},
+                               {"stall_fraction", ratio(row.work.stall_seconds, row.work.seconds)},
+                               {"achieved_period", ratio(row.work.steps, row.work.exchanges)}});
+  }
+  for (const Summary::Shard& shard : summary.shards) {
+    json["shards"].push_back({{"device", shard.device},
+                              {"bytes", shard.bytes},
+                              {"requests", shard.load.requests},
+                              {"repeats", shard.load.repeats},
+                              {"peak_resident_bytes", shard.load.peak_resident_bytes}});
+  }
+  write_json(path, json);
+}
+
+std::optional<Summary> read_summary(const std::string& path) {
+  try {
+    const Json json = Json::parse(read_file(path));
+    const auto status = json.at("status").get<std::string>();
+    Summary summary{.outcome = status == "finished"      ? Outcome::kFinished
+                               : status == "interrupted" ? Outcome::kInterrupted
+                                                         : Outcome::kFailed,
+                    .reason = json.value("reason", "")};
+    json.at("steps").get_to(summary.work.steps);
+    json.at("samples").get_to(summary.work.samples);
+    json.at("exchanges").get_to(summary.work.exchanges);
+    json.at("train_seconds").get_to(summary.work.seconds);
+    if (const Json& eval = json.at("eval"); eval.is_object() && eval.at("loss").is_number()) {
+      summary.eval = {eval.at("loss").get<double>(), eval.at("accuracy").get<double>(),
+                      eval.at("samples").get<std::uint64_t>()};
+    }
+    return summary;
+  } catch (const InputError&) {
+    return std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+void mark_summary_failed(const std::string& path, const std::string& reason) {
+  if (!read_summary(path)) write_summary(path, {});
+  Json json = Json::parse(read_file(path));
+  json["status"] = "failed";
+  json["reason"] = reason;
+  write_json(path, json);
+}
+
+}  // namespace easgd

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "easgd/protocol/messages.h"
+
+namespace easgd {
+
+struct Evaluation {
+  double loss = 0;
+  double accuracy = 0;
+  std::uint64_t samples = 0;
+};
+
+/// A run's `summary.json`, format 1.
+struct Summary {
+  struct Shard {
+    std::string device;
+    std::uint64_t bytes = 0;
+    protocol::ShardLoad load;
+  };
+
+  protocol::Outcome outcome = protocol::Outcome::kFailed;
+  std::string reason;
+  protocol::Work work;
+  double moving_rate = 0;
+  std::optional<Evaluation> eval;
+  std::vector<protocol::TrainerRow> workers;
+  std::vector<Shard> shards;
+};
+
+/// Throws Error.
+void write_summary(const std::string& path, const Summary& summary);
+
+/// The outcome, reason, work and evaluation. Nothing if the file is missing or damaged.
+std::optional<Summary> read_summary(const std::string& path);
+
+/// Records a failure that the chief could not, keeping whatever else the file holds.
+void mark_summary_failed(const std::string& path, const std::string& reason);
+
+}  // namespace easgd

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "easgd/optimizer.h"
+
+namespace easgd {
+
+/// SGD, Adagrad and Adam, with TensorFlow 1's rules, option names and defaults.
+void register_built_in_optimizers(OptimizerRegistry& registry);
+
+}  // namespace easgd

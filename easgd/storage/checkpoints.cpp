@@ -1,0 +1,124 @@
+#include "easgd/storage/checkpoints.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "easgd/base/file.h"
+#include "easgd/base/log.h"
+#include "easgd/base/text.h"
+
+namespace easgd {
+namespace {
+
+constexpr int kFormat = 1;
+constexpr const char* kCenterFile = "/center.safetensors";
+constexpr const char* kManifestFile = "/manifest.json";
+
+class LaterFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+Manifest read_manifest(const std::string& path) {
+  try {
+    const auto json = nlohmann::json::parse(read_file(path));
+    if (json.at("format").get<int>() > kFormat) {
+      throw LaterFormat(fmt::format("{} was written by a later release; upgrade easgd", path));
+    }
+    Manifest manifest;
+    json.at("steps").get_to(manifest.work.steps);
+    json.at("samples").get_to(manifest.work.samples);
+    json.at("exchanges").get_to(manifest.work.exchanges);
+    json.at("wire_bytes").get_to(manifest.work.wire_bytes);
+    json.at("train_seconds").get_to(manifest.work.seconds);
+    json.at("settings").get_to(manifest.settings);
+    return manifest;
+  } catch (const nlohmann::json::exception& failure) {
+    throw InputError(fmt::format("{} is damaged: {}", path, failure.what()));
+  }
+}
+
+void remove_folder(const std::string& path) {
+  std::error_code ignored;  // What stays behind is tried again after the next checkpoint.
+  std::filesystem::remove(path + kManifestFile, ignored);
+  std::filesystem::remove_all(path, ignored);
+}
+
+}  // namespace
+
+std::vector<std::int64_t> Checkpoints::numbers() const {
+  std::vector<std::int64_t> found;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, absent)) {
+    const auto number = parse_integer(entry.path().filename().string());
+    if (number && entry.path() == path_of(*number)) found.push_back(*number);
+  }
+  std::sort(found.rbegin(), found.rend());
+  return found;
+}
+
+std::string Checkpoints::path_of(std::int64_t number) const {
+  return fmt::format("{}/{:08}", folder_, number);
+}
+
+void Checkpoints::save(const Manifest& manifest, const std::vector<Variable>& variables,
+                       const float* center, const Metadata& metadata, std::size_t keep) const {
+  const std::vector<std::int64_t> older = numbers();
+  const std::string path = path_of(older.empty() ? 1 : older.front() + 1);
+  const nlohmann::json json{{"format", kFormat},
+                            {"steps", manifest.work.steps},
+                            {"samples", manifest.work.samples},
+                            {"exchanges", manifest.work.exchanges},
+                            {"wire_bytes", manifest.work.wire_bytes},
+                            {"train_seconds", manifest.work.seconds},
+                            {"settings", manifest.settings}};
+  try {
+    make_folder(path);
+    save_tensors(path + kCenterFile, variables, center, metadata);
+    write_file(path + kManifestFile,
+               {json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace), "\n"});
+  } catch (const Error& failure) {
+    remove_folder(path);
+    throw Error(failure.what());
+  }
+  std::size_t kept = 1;
+  for (const std::int64_t number : older) {
+    if (kept < keep && file_exists(path_of(number) + kManifestFile)) {
+      ++kept;
+    } else {
+      remove_folder(path_of(number));
+    }
+  }
+}
+
+std::optional<Manifest> Checkpoints::load(const std::vector<Variable>& variables,
+                                          float* center) const {
+  bool any_damaged = false;
+  for (const std::int64_t number : numbers()) {
+    const std::string path = path_of(number);
+    if (!file_exists(path + kManifestFile)) continue;  // Its writer was cut off.
+    try {
+      Manifest manifest = read_manifest(path + kManifestFile);
+      load_tensors(path + kCenterFile, variables, center);
+      return manifest;
+    } catch (const LaterFormat&) {
+      throw;
+    } catch (const TensorMismatch& failure) {
+      throw InputError(
+          fmt::format("{}. Restore the model, or name another --run-dir", failure.what()));
+    } catch (const InputError& failure) {
+      log::warning(failure.what());
+      any_damaged = true;
+    }
+  }
+  if (any_damaged) {
+    throw InputError(fmt::format(
+        "every checkpoint in {} is damaged; restore one, or name another --run-dir", folder_));
+  }
+  return std::nullopt;
+}
+
+}  // namespace easgd

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "easgd/protocol/messages.h"
+#include "easgd/storage/safetensors.h"
+
+namespace easgd {
+
+/// What a checkpoint records beside the center.
+struct Manifest {
+  protocol::Work work;  ///< Steps, samples, exchanges, wire bytes and seconds of the whole run.
+  std::map<std::string, std::string> settings;  ///< Those that shape training, by dotted key.
+};
+
+/// A folder of checkpoints, format 1. Each is a numbered folder with `center.safetensors` and,
+/// written last, `manifest.json`.
+class Checkpoints {
+ public:
+  explicit Checkpoints(std::string folder) : folder_(std::move(folder)) {}
+
+  /// Adds one, then removes all but the newest `keep`. Throws Error, having harmed none.
+  void save(const Manifest& manifest, const std::vector<Variable>& variables, const float* center,
+            const Metadata& metadata, std::size_t keep) const;
+
+  /// Reads the newest sound one, warning of any that it passes over. Nothing if there is none at
+  /// all. Throws InputError if all are damaged, or they are of another model or a later format.
+  std::optional<Manifest> load(const std::vector<Variable>& variables, float* center) const;
+
+ private:
+  /// Newest first.
+  std::vector<std::int64_t> numbers() const;
+  std::string path_of(std::int64_t number) const;
+
+  std::string folder_;
+};
+
+}  // namespace easgd

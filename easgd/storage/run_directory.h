@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "easgd/base/file.h"
+
+namespace easgd {
+
+/// The names of a run's files.
+class RunDirectory {
+ public:
+  explicit RunDirectory(std::string path) : path_(std::move(path)) {}
+
+  /// Makes a new folder under `runs/`, named after the config and the time.
+  static RunDirectory make_fresh(const std::string& config_path);
+
+  /// Makes the folders, and keeps other chiefs out for as long as the result lives. Throws
+  /// InputError.
+  Descriptor claim() const;
+
+  const std::string& path() const { return path_; }
+  std::string config_file() const { return path_ + "/config.yaml"; }
+  std::string summary_file() const { return path_ + "/summary.json"; }
+  std::string model_file() const { return path_ + "/model.safetensors"; }
+  std::string metrics_file() const { return path_ + "/metrics.jsonl"; }
+  std::string checkpoints() const { return path_ + "/checkpoints"; }
+  std::string log_file(const std::string& task) const { return path_ + "/logs/" + task + ".log"; }
+  std::string optimizer_file(const std::string& task) const {
+    return path_ + "/optimizer/" + task + ".safetensors";
+  }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace easgd

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "easgd/error.h"
+#include "easgd/variables.h"
+
+namespace easgd {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Writes an arena's variables as float32 tensors in PyTorch's layouts. The metadata gains
+/// `checksum`, the XXH64 of the tensors' bytes. Throws Error.
+void save_tensors(const std::string& path, const std::vector<Variable>& variables,
+                  const float* arena, Metadata metadata);
+
+/// A file that does not hold the variables that were asked for.
+class TensorMismatch : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Reads such a file into an arena, and returns its metadata. Throws InputError, leaving the arena
+/// alone, if the file is damaged, and TensorMismatch if it holds other tensors.
+Metadata load_tensors(const std::string& path, const std::vector<Variable>& variables,
+                      float* arena);
+
+}  // namespace easgd

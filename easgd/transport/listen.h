@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "easgd/base/file.h"
+#include "easgd/cluster.h"
+
+namespace easgd {
+
+/// A listening TCP socket for a task's address; port 0 takes a free one. For a host name it listens
+/// on every interface, because a service's name need not be an address of this host. Throws
+/// InputError.
+Descriptor listen_on(const Address& address);
+
+std::uint16_t port_of(const Descriptor& socket);
+
+}  // namespace easgd

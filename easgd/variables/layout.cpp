@@ -1,0 +1,88 @@
+#include "easgd/variables/layout.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include "easgd/base/text.h"
+
+namespace easgd {
+
+Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy, std::size_t shards)
+    : variables_(registry.variables()), arena_size_(registry.arena_size()), pieces_(shards) {
+  std::vector<TensorToPlace> tensors;
+  for (const Variable& variable : variables_) {
+    tensors.push_back({variable.shape, variable.options.partitioner});
+  }
+  for (const Piece& piece : place(tensors, policy, shards)) pieces_[piece.shard].push_back(piece);
+}
+
+std::size_t Layout::size() const {
+  std::size_t total = 0;
+  for (const Variable& variable : variables_) total += variable.size;
+  return total;
+}
+
+std::vector<float*> Layout::pointers(float* arena) const {
+  std::vector<float*> starts;
+  starts.reserve(variables_.size());
+  for (const Variable& variable : variables_) starts.push_back(variable.in(arena));
+  return starts;
+}
+
+std::size_t Layout::shard_size(std::size_t shard) const {
+  std::size_t total = 0;
+  for (const Piece& piece : pieces_[shard]) total += piece.size();
+  return total;
+}
+
+DeviceSpec Layout::shard_device(std::size_t shard) {
+  return {.job = "ps", .task = static_cast<int>(shard), .device_type = "CPU", .device_index = 0};
+}
+
+std::size_t Layout::size_on(std::size_t shard, std::size_t variable) const {
+  std::size_t total = 0;
+  for (const Piece& piece : pieces_[shard]) total += piece.variable == variable ? piece.size() : 0;
+  return total;
+}
+
+std::vector<std::string> Layout::center_devices(std::size_t variable) const {
+  std::vector<std::string> devices;
+  for (std::size_t shard = 0; shard < shard_count(); ++shard) {
+    if (size_on(shard, variable) > 0) devices.push_back(shard_device(shard).to_string());
+  }
+  return devices;
+}
+
+std::uint64_t Layout::hash() const {
+  std::string text;
+  for (const Variable& v : variables_) {
+    text += fmt::format("{} {} {}\n", v.name, format_shape(v.shape), v.options.channels_last);
+  }
+  for (const auto& shard : pieces_) {
+    for (const Piece& p : shard) {
+      text += fmt::format("{} {} {} {} {} {}\n", p.shard, p.variable, p.begin, p.run_length, p.runs,
+                          p.stride);
+    }
+  }
+  return XXH64(text.data(), text.size(), 0);
+}
+
+std::vector<std::string> Layout::describe() const {
+  std::vector<std::string> lines;
+  for (std::size_t index = 0; index < variables_.size(); ++index) {
+    std::vector<std::string> centers;
+    for (std::size_t shard = 0; shard < shard_count(); ++shard) {
+      const std::size_t bytes = size_on(shard, index) * sizeof(float);
+      if (bytes == 0) continue;
+      centers.push_back(fmt::format("{} ({})", shard_device(shard).to_string(),
+                                    format_bytes(static_cast<double>(bytes))));
+    }
+    const Variable& variable = variables_[index];
+    lines.push_back(fmt::format("{} {}: local on {}, center on {}", variable.name,
+                                format_shape(variable.shape), variable.local_device.to_string(),
+                                join(centers)));
+  }
+  return lines;
+}
+
+}  // namespace easgd
