@@ -1,0 +1,114 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/children.h"
+#include "cli/commands.h"
+#include "cli/timings.h"
+#include "easgd/base/process.h"
+#include "easgd/client/elastic_client.h"
+#include "easgd/transport/listen.h"
+
+namespace easgd::cli {
+namespace {
+
+using protocol::Operation;
+using protocol::Phase;
+
+constexpr Duration kTimeout = std::chrono::seconds(60);
+constexpr float kMovingRate = 0.3F;
+constexpr double kMebibyte = 1 << 20;
+
+Address start_server(Children& children, int workers) {
+  const Descriptor socket = listen_on({"127.0.0.1", 0});
+  Address address{"127.0.0.1", port_of(socket)};
+  std::string hosts;  // Names only: workers do not listen.
+  for (int i = 1; i <= workers; ++i) hosts += fmt::format("{}127.0.0.2:{}", i > 1 ? "," : "", i);
+  children.start("ps-0", "easgd-ps",
+                 {"/dev/null", "--quiet", "--task-index=0", "--ps-hosts=" + address.to_string(),
+                  "--worker-hosts=" + hosts, fmt::format("--listen-fd={}", socket.get())},
+                 socket.get());
+  return address;
+}
+
+/// A client and the weights that it trades.
+struct Trader {
+  Trader(std::uint32_t rank, int workers, const Layout& layout, const Address& server, float value)
+      : weights(layout.arena_size(), value),
+        pointers(layout.pointers(weights.data())),
+        client({.sender = {rank, fresh_id()},
+                .trainers = static_cast<std::uint32_t>(workers),
+                .timeout = kTimeout},
+               layout, {server}) {}
+
+  void announce(std::uint64_t generation, Phase phase) {
+    client.announce({.generation = generation, .orders = {.phase = phase, .budget_steps = 1}},
+                    true);
+    client.require("the server", kTimeout, [](const auto& v) { return v.confirmed && v.admitted; });
+  }
+
+  std::vector<float> weights;
+  std::vector<float*> pointers;
+  ElasticClient client;
+};
+
+ExitCode bench_exchange(const Flags& flags) {
+  const int mib = flags.integer("mib", 1, 1 << 16).value_or(64);
+  const int workers = flags.integer("workers", 1, 200).value_or(1);
+  const int repeats = flags.integer("repeats", 1, 1 << 20).value_or(30);
+  if (mib * kMebibyte * (workers + 2) > 0.9 * static_cast<double>(physical_memory_bytes())) {
+    throw InputError("that does not fit in this machine's memory; lower --mib or --workers");
+  }
+  keep_freed_pages();
+  VariableRegistry variables;
+  variables.get_variable("weights", {std::int64_t{mib} << 18U});
+  const Layout layout(variables, {}, 1);
+  Children children;
+  const Address server = start_server(children, workers);
+
+  const std::uint64_t generation = fresh_id();
+  Trader chief(protocol::kChiefRank, workers, layout, server, 0);
+  chief.announce(generation, Phase::kSeeding);
+  chief.client.run({Operation::kSeed, chief.pointers});
+  chief.announce(generation, Phase::kTraining);
+  std::deque<Trader> traders;
+  for (int rank = 0; rank < workers; ++rank) {
+    traders.emplace_back(rank, workers, layout, server, 1).announce(generation, Phase::kEmpty);
+  }
+
+  Figures figures = time_repeats(repeats, [&] {
+    for (Trader& t : traders) t.client.start({Operation::kExchange, t.pointers, kMovingRate, true});
+    for (Trader& t : traders) t.client.finish();
+  });
+
+  // A time means nothing unless the center gained what the workers lost.
+  chief.client.run({Operation::kPull, chief.pointers});
+  for (std::size_t i = 0; i < layout.size(); i += 1021) {
+    double sum = chief.weights[i];
+    for (const Trader& trader : traders) sum += trader.weights[i];
+    if (chief.weights[i] <= 0 || std::abs(sum / workers - 1) > 1e-3) {
+      throw Error("the exchanges did not conserve the sum of the workers and the center");
+    }
+  }
+  chief.announce(generation, Phase::kDraining);
+  const auto peak = chief.client.statuses().front().load.peak_resident_bytes;
+  figures.insert(figures.end(), {{"mib", mib},
+                                 {"workers", workers},
+                                 {"server_peak_mib", static_cast<double>(peak) / kMebibyte}});
+  print_figures(flags, figures);
+  return ExitCode::kFinished;
+}
+
+}  // namespace
+
+Command bench_exchange_command() {
+  return {
+      {"easgd bench exchange", "", "Times whole exchanges with a server process over loopback TCP.",
+       "easgd bench exchange --mib 64",
+       with_timing_flags({{"mib", "N", "The model's size; 64 by default"},
+                          {"workers", "N", "Clients that exchange at once; 1 by default"}})},
+      bench_exchange};
+}
+
+}  // namespace easgd::cli

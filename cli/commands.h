@@ -1,0 +1,18 @@
+#pragma once
+
+#include "easgd/config/flags.h"
+#include "easgd/error.h"
+
+namespace easgd::cli {
+
+struct Command {
+  Usage usage;
+  ExitCode (*run)(const Flags& flags);
+};
+
+Command train_command();
+Command plan_command();
+Command bench_exchange_command();
+Command bench_step_command();
+
+}  // namespace easgd::cli

@@ -1,0 +1,65 @@
+#include "cli/console.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "easgd/base/process.h"
+
+namespace easgd::cli {
+namespace {
+
+/// Unlike fmt::print, it does not throw when the reader has gone.
+void put(std::FILE* stream, const std::string& text) {
+  std::fputs(text.c_str(), stream);
+  std::fflush(stream);
+}
+
+std::string bar(const Progress& progress) {
+  winsize size{};
+  const int columns =
+      ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  // The width does not follow the figures' length, or the bar would jitter.
+  const int width = std::clamp(columns - 70, 5, 40);
+  std::string cells(static_cast<std::size_t>(progress.fraction() * width), '#');
+  cells.resize(width, '-');
+  const auto percent = static_cast<int>(100 * progress.fraction());
+  return fmt::format("[{}] {:3}%  {}", cells, percent, progress.figures()).substr(0, columns - 1);
+}
+
+}  // namespace
+
+Console::Console()
+    : terminal_(::isatty(STDOUT_FILENO) != 0 && environment("TERM") != "dumb"),
+      next_line_(Clock::now()) {}
+
+void Console::show(const Progress& progress) {
+  if (terminal_) {
+    put(stdout, "\r" + bar(progress) + "\033[K");
+    bar_shown_ = true;
+  } else if (progress.has_figures() && Clock::now() >= next_line_) {
+    say(progress.line());
+    next_line_ = Clock::now() + line_interval_;
+    line_interval_ = std::min<Duration>(line_interval_ * 5 / 4, std::chrono::seconds(30));
+  }
+}
+
+void Console::say(const std::string& line) {
+  erase_bar();
+  put(stdout, line + "\n");
+}
+
+void Console::complain(const std::string& line) {
+  erase_bar();
+  put(stderr, line + "\n");
+}
+
+void Console::erase_bar() {
+  if (bar_shown_) put(stdout, "\r\033[K");
+  bar_shown_ = false;
+}
+
+}  // namespace easgd::cli

@@ -1,0 +1,32 @@
+#include "cli/local_job.h"
+
+namespace easgd::cli {
+
+std::vector<Flag> with_size_flags(std::vector<Flag> others) {
+  others.insert(others.begin(), {{"ps", "N", "Servers; by default the cluster's, or 1"},
+                                 {"workers", "N", "Workers; by default the cluster's, or 2"}});
+  return others;
+}
+
+Job local_job(const Flags& flags, Options config, const ClusterSpec& described) {
+  const Settings settings = read_settings(config, described);
+  auto servers = flags.integer("ps", 1, kMaxServers);
+  auto workers = flags.integer("workers", 1, kMaxTrainers);
+  if (!described.empty() && !(servers && workers)) {
+    const Roles roles(described, settings.train.chief_trains);
+    servers = servers.value_or(roles.servers.size());
+    workers = workers.value_or(roles.trainers.size());
+  }
+  ClusterSpec cluster;
+  std::uint16_t port = 2222;
+  for (const auto& [job, count] :
+       {std::pair{"ps", servers.value_or(1)}, {"worker", workers.value_or(2)}}) {
+    std::vector<Address> addresses(count);
+    for (Address& address : addresses) address = {"127.0.0.1", port++};
+    cluster.add_job(job, addresses);
+  }
+  const Roles roles(cluster, false);
+  return {config, settings, cluster, roles, roles.chief};
+}
+
+}  // namespace easgd::cli

@@ -1,0 +1,138 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/local_job.h"
+#include "cli/supervisor.h"
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+#include "easgd/cluster/sources.h"
+#include "easgd/metrics/summary.h"
+#include "easgd/transport/listen.h"
+#include "worker/chief/run_store.h"
+#include "worker/training/device_choice.h"
+
+namespace easgd::cli {
+namespace {
+
+std::string counted(std::size_t count, const char* noun) {
+  return fmt::format("{} {}{}", with_commas(static_cast<double>(count)), noun,
+                     count == 1 ? "" : "s");
+}
+
+/// Finds here, once, what would otherwise stop every child with the same message.
+void check_before_launch(worker::Recipe& recipe) {
+  Job job = recipe.job();
+  for (const Task& task : recipe.job().roles.trainers) {
+    job.task = task;
+    worker::choose_device(job);
+  }
+  recipe.check_memory(job.roles.trainers.size());
+  recipe.load(worker::Split::kTrain);
+  if (recipe.has_eval()) recipe.load(worker::Split::kEval);
+}
+
+/// Starts every task, and returns the first server's address.
+Address launch(Children& children, const Flags& flags, const Roles& roles,
+               const RunDirectory& run) {
+  // Servers inherit sockets that already listen, so that nobody can take their ports in between.
+  std::vector<Descriptor> sockets;
+  std::vector<std::string> common{flags.operand(), "--quiet", "--run-dir=" + run.path()};
+  for (const auto* tasks : {&roles.servers, &roles.trainers}) {
+    std::vector<std::string> addresses;
+    while (addresses.size() < tasks->size()) {
+      sockets.push_back(listen_on({"127.0.0.1", 0}));
+      addresses.push_back(fmt::format("127.0.0.1:{}", port_of(sockets.back())));
+    }
+    common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
+  }
+  for (const std::string& assignment : flags.texts("set")) common.push_back("--set=" + assignment);
+  if (flags.has("resume")) common.emplace_back("--resume");
+
+  for (const auto* tasks : {&roles.servers, &roles.trainers}) {
+    for (const Task& task : *tasks) {
+      std::vector<std::string> arguments = common;
+      arguments.push_back(fmt::format("--task-index={}", task.index));
+      const int socket = task.job == "ps" ? sockets[task.index].get() : -1;
+      if (socket >= 0) arguments.push_back(fmt::format("--listen-fd={}", socket));
+      children.start(short_name(task), "easgd-" + task.job, arguments, socket);
+    }
+  }
+  return {"127.0.0.1", port_of(sockets.front())};
+}
+
+void tell_result(Console& console, const Summary& summary, const RunDirectory& run) {
+  const protocol::Work& work = summary.work;
+  const bool finished = summary.outcome == protocol::Outcome::kFinished;
+  console.say(fmt::format("{} {} and {} in {:.1f} s.", finished ? "Finished" : "Stopped after",
+                          counted(work.steps, "step"), counted(work.exchanges, "exchange"),
+                          work.seconds));
+  if (const auto& eval = summary.eval) {
+    console.say(fmt::format("The center scores {:.2f}% (loss {:.4f}) on {}.", 100 * eval->accuracy,
+                            eval->loss, counted(eval->samples, "evaluation sample")));
+  }
+  console.say(finished ? "Model: " + run.model_file()
+                       : "To go on, run the same command with --run-dir " + run.path());
+}
+
+/// False if there is nothing left to do. It lets go of the directory again, for the chief to claim.
+bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, bool accept_changes,
+                 Console& console) {
+  const worker::RunStore store(recipe, run, accept_changes);
+  if (store.already_finished()) {
+    console.say("This run has already finished; raise train.epochs or train.steps to go on.");
+    tell_result(console, read_summary(run.summary_file()).value(), run);
+    return false;
+  }
+  store.begin();
+  if (const std::uint64_t steps = store.earlier().steps; steps > 0) {
+    console.say(fmt::format("Resuming after {}.", counted(steps, "step")));
+  }
+  return true;
+}
+
+ExitCode train(const Flags& flags) {
+  Options config = load_config(flags);
+  const Registries registries = Registries::built_in();
+  worker::Recipe recipe(local_job(flags, config, read_cluster(config)), registries);
+  const Job& job = recipe.job();
+  check_before_launch(recipe);
+
+  Console console;
+  const RunDirectory run = job.settings.run_dir ? RunDirectory(*job.settings.run_dir)
+                                                : RunDirectory::make_fresh(flags.operand());
+  if (!prepare_run(recipe, run, flags.has("resume"), console)) return ExitCode::kFinished;
+  console.say(fmt::format(
+      "Training {} with {} and {}; communication period {}, moving rate {:.4g}.",
+      counted(recipe.layout().size(), "weight"), counted(job.roles.servers.size(), "server"),
+      counted(job.roles.trainers.size(), "worker"), job.settings.elastic.communication_period,
+      recipe.moving_rate()));
+  console.say("Run directory: " + run.path());
+  if (job.settings.placement.log_device_placement) {
+    for (const std::string& line : recipe.layout().describe()) console.say(line);
+  }
+
+  catch_stop_signals();
+  Children children;
+  const Verdict verdict = supervise(children, launch(children, flags, job.roles, run), console);
+  const auto summary = read_summary(run.summary_file());
+  if (!verdict.failure.empty()) {
+    console.complain(
+        fmt::format("The job failed: {}. Its logs are in {}/logs.", verdict.failure, run.path()));
+    mark_summary_failed(run.summary_file(), verdict.failure);
+    return verdict.code;
+  }
+  if (summary) tell_result(console, *summary, run);
+  return summary && summary->outcome == protocol::Outcome::kFinished ? ExitCode::kFinished
+                                                                     : verdict.code;
+}
+
+}  // namespace
+
+Command train_command() {
+  return {
+      {"easgd train", "CONFIG", "Starts servers and workers on this host, and watches them train.",
+       "easgd train configs/fashion_mlp.yaml --ps 2 --workers 2", with_size_flags(run_flags())},
+      train};
+}
+
+}  // namespace easgd::cli

@@ -1,0 +1,42 @@
+#include "worker/data/batches.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "easgd/base/random.h"
+
+namespace easgd::worker {
+
+Batches::Batches(const Dataset& data, std::uint64_t seed, std::size_t rank, std::size_t trainers)
+    : data_(&data),
+      seed_(seed),
+      begin_(data.size() * rank / trainers),
+      end_(std::max(begin_ + 1, data.size() * (rank + 1) / trainers)),
+      order_(data.size()) {
+  seek(0);
+}
+
+void Batches::seek(std::uint64_t samples) {
+  start_epoch(samples / (end_ - begin_));
+  at_ += samples % (end_ - begin_);
+}
+
+void Batches::start_epoch(std::uint64_t epoch) {
+  std::iota(order_.begin(), order_.end(), 0U);
+  Random(seed_, epoch).shuffle(std::span(order_));
+  epoch_ = epoch;
+  at_ = begin_;
+}
+
+void Batches::next(float* inputs, std::span<std::int32_t> labels) {
+  const std::size_t size = data_->sample_size();
+  for (std::int32_t& label : labels) {
+    if (at_ == end_) start_epoch(epoch_ + 1);
+    const std::size_t index = order_[at_++];
+    label = data_->labels[index];
+    data_->read_sample(index, inputs);
+    inputs += size;
+  }
+}
+
+}  // namespace easgd::worker

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "worker/data/dataset.h"
+
+namespace easgd::worker {
+
+/// One trainer's endless stream of samples. Each epoch has one order, drawn from the seed, and each
+/// trainer takes its slice of it, so trainers share the data without talking to each other.
+class Batches {
+ public:
+  /// The data must outlive this.
+  Batches(const Dataset& data, std::uint64_t seed, std::size_t rank, std::size_t trainers);
+
+  /// Goes to where this trainer would be after `samples` of its own.
+  void seek(std::uint64_t samples);
+  /// Fills one row for each label. Batches are always full, and run on into the next epoch.
+  void next(float* inputs, std::span<std::int32_t> labels);
+
+ private:
+  void start_epoch(std::uint64_t epoch);
+
+  const Dataset* data_;
+  std::uint64_t seed_;
+  std::size_t begin_;
+  std::size_t end_;
+  std::vector<std::uint32_t> order_;
+  std::uint64_t epoch_ = 0;
+  std::size_t at_ = 0;
+};
+
+}  // namespace easgd::worker
