@@ -1,6 +1,6 @@
 easgd_program(easgd
   SOURCES bench_exchange.cpp bench_step.cpp children.cpp console.cpp local_job.cpp main.cpp
-          plan.cpp supervisor.cpp timings.cpp train.cpp
+          plan.cpp supervisor.cpp train.cpp
   USES easgd_ps easgd_worker
   DEPENDS fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(easgd easgd-ps easgd-worker)

@@ -5,9 +5,9 @@
 
 #include "cli/children.h"
 #include "cli/commands.h"
-#include "cli/timings.h"
 #include "easgd/base/process.h"
 #include "easgd/client/elastic_client.h"
+#include "easgd/metrics/timings.h"
 #include "easgd/transport/listen.h"
 
 namespace easgd::cli {

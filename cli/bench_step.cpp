@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/local_job.h"
-#include "cli/timings.h"
 #include "easgd/cluster/sources.h"
+#include "easgd/metrics/timings.h"
 #include "worker/training/trainer.h"
 
 namespace easgd::cli {

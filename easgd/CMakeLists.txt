@@ -7,6 +7,7 @@ easgd_library(easgd_core
     config/document.cpp config/flags.cpp config/job.cpp config/node.cpp config/options.cpp
     config/settings.cpp
     metrics/event_file.cpp metrics/metrics_log.cpp metrics/progress.cpp metrics/summary.cpp
+    metrics/timings.cpp
     optimizers/built_in.cpp optimizers/fused_optimizer.cpp
     protocol/messages.cpp protocol/wire.cpp
     storage/checkpoints.cpp storage/run_directory.cpp storage/safetensors.cpp

@@ -1,4 +1,4 @@
-#include "cli/timings.h"
+#include "easgd/metrics/timings.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include "easgd/base/text.h"
 #include "easgd/base/time.h"
 
-namespace easgd::cli {
+namespace easgd {
 
 std::vector<Flag> with_timing_flags(std::vector<Flag> others) {
   others.push_back({"repeats", "N", "How many to time"});
@@ -38,4 +38,4 @@ void print_figures(const Flags& flags, const Figures& figures) {
   fmt::print("{}\n", json ? "{" + join(items) + "}" : join(items, "\n"));
 }
 
-}  // namespace easgd::cli
+}  // namespace easgd

@@ -7,7 +7,7 @@
 
 #include "easgd/config/flags.h"
 
-namespace easgd::cli {
+namespace easgd {
 
 /// `others`, with `--repeats` and `--json`.
 std::vector<Flag> with_timing_flags(std::vector<Flag> others);
@@ -20,4 +20,4 @@ Figures time_repeats(int repeats, const std::function<void()>& work);
 /// As `name value` lines, or with `--json` as an object.
 void print_figures(const Flags& flags, const Figures& figures);
 
-}  // namespace easgd::cli
+}  // namespace easgd
