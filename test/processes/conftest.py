@@ -1,0 +1,109 @@
+"""Runs the real programs, each test in a folder of its own, and leaves no process behind."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("EASGD_BIN", ROOT / "build" / "bin"))
+SYNTHETIC = ROOT / "configs" / "synthetic_cluster.yaml"
+ENDLESS = "--set=train.steps=1e9"
+DEADLINE = 120
+
+
+def wait_for(condition):
+    end = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < end, "the condition never came true"
+        time.sleep(0.02)
+
+
+def free_addresses(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{each.getsockname()[1]}" for each in held]
+
+
+class Process:
+    """A program in a session of its own, which its children share."""
+
+    def __init__(self, command, folder, log, env, terminal):
+        self.log = log
+        with log.open("w") as output:
+            self.popen = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=env,
+                stdout=terminal or output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def finish(self, code=0):
+        assert self.popen.wait(DEADLINE) == code, self.output
+        return self.output
+
+    def session(self):
+        """The command line of each live process in its session, by id."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                state, _, _, session = (folder / "stat").read_text().rsplit(")", 1)[1].split()[:4]
+                if int(session) == self.popen.pid and state != "Z":
+                    found[int(folder.name)] = (folder / "cmdline").read_text()
+        return found
+
+    def child(self, program, index):
+        (pid,) = [
+            pid
+            for pid, line in self.session().items()
+            if line.split("\0")[0].endswith(program) and f"--task-index={index}" in line
+        ]
+        return pid
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.run_dir = folder / "run"
+        self.started = []
+
+    def start(self, program, *arguments, env=None, terminal=None):
+        inherited = {key: value for key, value in os.environ.items() if key != "TF_CONFIG"}
+        log = self.folder / f"output-{len(self.started)}.txt"
+        command = [BIN / program, *map(str, arguments)]
+        self.started.append(Process(command, self.folder, log, inherited | (env or {}), terminal))
+        return self.started[-1]
+
+    def train(self, *arguments, config=SYNTHETIC, **options):
+        return self.start("easgd", "train", config, "--run-dir=run", *arguments, **options)
+
+    def wait_until_training(self):
+        metrics = self.run_dir / "metrics.jsonl"
+        before = metrics.stat().st_size if metrics.exists() else 0
+        wait_for(lambda: metrics.exists() and metrics.stat().st_size > before)
+
+    def summary(self):
+        return json.loads((self.run_dir / "summary.json").read_text())
+
+
+@pytest.fixture
+def lab(tmp_path):
+    made = Lab(tmp_path)
+    yield made
+    for process in made.started:
+        for pid in process.session():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        process.popen.wait()

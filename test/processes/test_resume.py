@@ -1,0 +1,62 @@
+import json
+import os
+import shutil
+import signal
+
+from conftest import ENDLESS, ROOT, wait_for
+
+
+def test_a_finished_run_is_left_as_it_is(lab):
+    lab.train().finish()
+    before = lab.summary()
+    assert "already finished" in lab.train().finish()
+    assert lab.summary() == before
+
+
+def test_a_run_goes_on_with_a_larger_budget_and_another_cluster(lab):
+    lab.train("--set=train.steps=500").finish()
+    before = lab.summary()
+    lab.train("--set=train.steps=503", "--ps=3", "--workers=1").finish()
+    after = lab.summary()
+    assert (after["steps"], after["workers"][0]["steps"]) == (503, 3)
+    assert abs(after["eval"]["loss"] - before["eval"]["loss"]) < 0.02
+
+
+def test_changed_settings_need_the_flag_and_another_model_is_refused(lab):
+    lab.train("--set=train.steps=50").finish()
+    slower = "--set=optimizer.learning_rate=1e-2"
+    assert "optimizer.learning_rate was 0.1, and is now 0.01" in lab.train(slower).finish(2)
+    wider = "--set=model.layers.hidden.units=65"
+    assert "hidden.weight is [64, 32], not [65, 32]" in lab.train(wider, "--resume").finish(2)
+    assert lab.summary()["steps"] == 50
+    lab.train(slower, "--resume").finish()
+    assert lab.summary()["steps"] == 2000
+
+
+def test_a_killed_job_resumes_from_its_last_checkpoint(lab):
+    job = lab.train(ENDLESS, "--set=checkpoint={every_seconds: 0.2, keep: 2}")
+    wait_for(lambda: (lab.run_dir / "checkpoints/00000004").exists())
+    assert "another job is running" in lab.train(ENDLESS).finish(2)
+    job.popen.send_signal(signal.SIGSTOP)
+    for role, index in (("worker", 0), ("worker", 1), ("ps", 0), ("ps", 1)):
+        os.kill(job.child(f"easgd-{role}", index), signal.SIGKILL)
+    job.popen.kill()
+    wait_for(lambda: not job.session())
+    manifests = sorted(lab.run_dir.glob("checkpoints/*/manifest.json"))
+    assert 2 <= len(manifests) <= 3
+    steps = json.loads(manifests[-1].read_text())["steps"]
+    lab.train(f"--set=train.steps={steps + 1}", "--resume").finish()
+    assert sum(row["steps"] for row in lab.summary()["workers"]) == 1
+    assert lab.summary()["eval"]["accuracy"] > 0.9
+
+
+def test_a_run_directory_of_format_1_resumes(lab):
+    shutil.copytree(ROOT / "test/fixtures/run_format_1", lab.run_dir)
+    before = lab.summary()
+    config = lab.run_dir / "config.yaml"
+    assert "already finished" in lab.train(config=config).finish()
+    output = lab.train("--workers=1", "--set=train.steps=301", config=config).finish()
+    assert "warning" not in output
+    assert lab.summary()["workers"][0]["steps"] == 1
+    assert abs(lab.summary()["eval"]["loss"] - before["eval"]["loss"]) < 0.01
+    assert b'"steps":"301"' in (lab.run_dir / "optimizer/worker-0.safetensors").read_bytes()

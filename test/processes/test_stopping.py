@@ -1,0 +1,59 @@
+"""However `easgd train` ends, it leaves no process behind."""
+
+import os
+import signal
+
+import pytest
+from conftest import ENDLESS, wait_for
+
+
+@pytest.fixture
+def job(lab):
+    started = lab.train(ENDLESS)
+    lab.wait_until_training()
+    assert len(started.session()) == 5
+    return started
+
+
+def assert_saved(lab):
+    assert lab.summary()["status"] == "interrupted"
+    assert lab.summary()["eval"]["accuracy"] > 0.9
+    assert list(lab.run_dir.glob("checkpoints/*/manifest.json"))
+
+
+@pytest.mark.parametrize(
+    ("kill", "number", "code"),
+    [
+        (os.killpg, signal.SIGINT, 130),
+        (os.kill, signal.SIGINT, 130),
+        (os.kill, signal.SIGTERM, 143),
+    ],
+)
+def test_a_signal_saves_and_exits(lab, job, kill, number, code):
+    kill(job.popen.pid, number)
+    assert "To go on" in job.finish(code)
+    assert not job.session()
+    assert_saved(lab)
+
+
+def test_children_save_and_exit_when_the_launcher_dies(lab, job):
+    job.popen.kill()
+    wait_for(lambda: not job.session())
+    assert_saved(lab)
+
+
+@pytest.mark.parametrize(("role", "index"), [("ps", 0), ("worker", 0), ("worker", 1)])
+def test_a_childs_death_fails_the_job(lab, job, role, index):
+    os.kill(job.child(f"easgd-{role}", index), signal.SIGKILL)
+    assert f"{role}-{index} was killed by signal 9" in job.finish(1)
+    assert not job.session()
+    assert lab.summary()["status"] == "failed"
+
+
+def test_divergence_fails_with_advice_and_saves_no_model(lab):
+    job = lab.train("--set=optimizer={name: sgd, learning_rate: 1e12}")
+    output = job.finish(1)
+    assert output.count("lower optimizer.learning_rate") == 1, output
+    assert not job.session()
+    assert lab.summary()["status"] == "failed"
+    assert not list(lab.run_dir.glob("**/*.safetensors"))

@@ -1,0 +1,225 @@
+#include "test/support/kernel_table.h"
+
+#include <cmath>
+
+#include "kernels/buffer.h"
+#include "kernels/reference/reference.h"
+#include "test/support/checks.h"
+
+namespace easgd::test {
+namespace {
+
+using namespace kernels;  // NOLINT(google-build-using-namespace)
+
+/// Values on a device, `shift` cells off alignment and between guards.
+template <class T>
+class Guarded {
+ public:
+  Guarded(Device& device, const std::vector<T>& values, std::size_t shift = 0)
+      : device_(&device),
+        begin_(kGuards + shift),
+        size_(values.size()),
+        cells_(device, begin_ + size_ + kGuards) {
+    std::fill(cells_.host().begin(), cells_.host().end(), kGuard);
+    std::copy(values.begin(), values.end(), &cells_.host()[begin_]);
+    cells_.upload(Stream::kCompute);
+  }
+
+  T* data() const { return cells_.device() + begin_; }
+
+  /// The guards come too, so that comparing with the reference checks them.
+  void append_to(std::vector<float>& out) const {
+    cells_.download(Stream::kCompute);
+    device_->synchronize();
+    for (const T cell : cells_.host()) out.push_back(static_cast<float>(cell));
+  }
+
+ private:
+  static constexpr std::size_t kGuards = 64;
+  static constexpr T kGuard = 77;
+
+  Device* device_;
+  std::size_t begin_;
+  std::size_t size_;
+  Mirror<T> cells_;
+};
+
+template <class... T>
+std::vector<float> contents(const Guarded<T>&... arrays) {
+  std::vector<float> all;
+  (arrays.append_to(all), ...);
+  return all;
+}
+
+template <class Run>
+void compare_with_reference(Device& device, double tolerance, const Run& run) {
+  check_close(run(device), run(*reference::make_device()), tolerance);
+}
+
+struct LayerCase {
+  const char* name;
+  LayerShape shape;
+};
+
+Axis axis(int input, int window, int stride = 1, int pad = 0) {
+  return {input, (input + 2 * pad - window) / stride + 1, window, stride, pad};
+}
+
+std::vector<LayerCase> layer_cases() {
+  const Axis uneven{.input = 6, .output = 3, .window = 3, .stride = 2, .pad = 0};  // Pads after.
+  return {{"dense of one", Dense{1, 1, 1, false}},
+          {"dense", Dense{5, 19, 7, false}},
+          {"dense with relu", Dense{33, 70, 17, true}},
+          {"dense of whole vectors", Dense{16, 32, 64, true}},
+          {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
+          {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
+          {"conv with strides", Conv2d{2, axis(9, 2, 3), axis(8, 3, 2, 1), 18, 4, true}},
+          {"conv of one tap", Conv2d{1, axis(4, 1), axis(5, 1, 2), 16, 32, false}},
+          {"conv padded unevenly", Conv2d{2, uneven, uneven, 2, 3, true}},
+          {"pool", MaxPool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
+          {"pool that overlaps", MaxPool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
+          {"pool with gaps", MaxPool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
+          {"pool padded unevenly", MaxPool{2, uneven, uneven, 16}},
+          {"relu of one", Relu{1}},
+          {"relu", Relu{1027}},
+          {"relu over threads", Relu{70001}},
+          {"dropout of nothing", Dropout{35, 0, 1}},
+          {"dropout", Dropout{1027, 0.3F, 0xfedcba9876543210}},
+          {"dropout over threads", Dropout{70001, 0.5F, 3}}};
+}
+
+struct Sizes {
+  std::size_t input = 0;
+  std::size_t output = 0;
+  std::size_t weight = 0;
+  std::size_t bias = 0;
+};
+
+std::size_t product(std::initializer_list<int> sides) {
+  std::size_t count = 1;
+  for (const int side : sides) count *= side;
+  return count;
+}
+
+Sizes sizes_of(const Dense& s) {
+  return {product({s.rows, s.inputs}), product({s.rows, s.outputs}), product({s.inputs, s.outputs}),
+          product({s.outputs})};
+}
+Sizes sizes_of(const MaxPool& s) {
+  return {product({s.rows, s.y.input, s.x.input, s.channels}),
+          product({s.rows, s.y.output, s.x.output, s.channels})};
+}
+Sizes sizes_of(const Conv2d& s) {
+  return {product({s.rows, s.y.input, s.x.input, s.channels}),
+          product({s.rows, s.y.output, s.x.output, s.filters}),
+          product({s.filters, s.y.window, s.x.window, s.channels}), product({s.filters})};
+}
+Sizes sizes_of(const Relu& s) { return {s.count, s.count}; }
+Sizes sizes_of(const Dropout& s) { return {s.count, s.count}; }
+
+/// Sixteenths. They make ties for pooling, and sums so exact that no ReLU is a close call.
+std::vector<float> coarse_floats(std::size_t count, std::uint64_t seed) {
+  std::vector<float> values = random_floats(count, seed);
+  for (float& value : values) value = std::round(value * 16) / 16;
+  return values;
+}
+
+std::vector<float> run_layer(Device& on, const LayerShape& shape, std::size_t shift,
+                             bool to_input) {
+  const Sizes n = std::visit([](const auto& kind) { return sizes_of(kind); }, shape);
+  const Guarded input(on, coarse_floats(n.input, 1), shift);
+  const Guarded weight(on, coarse_floats(n.weight, 2), shift);
+  const Guarded bias(on, coarse_floats(n.bias, 3), shift);
+  const Guarded output_gradient(on, random_floats(n.output, 4), shift);
+  const Guarded output(on, random_floats(n.output, 5), shift);
+  const Guarded input_gradient(on, random_floats(n.input, 6), shift);
+  const Guarded weight_gradient(on, random_floats(n.weight, 7), shift);
+  const Guarded bias_gradient(on, random_floats(n.bias, 8), shift);
+  const Guarded key(on, std::vector<std::uint64_t>{0x0123456789abcdef});
+  const LayerTensors tensors{input.data(),
+                             output.data(),
+                             weight.data(),
+                             bias.data(),
+                             key.data(),
+                             output_gradient.data(),
+                             to_input || n.weight == 0 ? input_gradient.data() : nullptr,
+                             weight_gradient.data(),
+                             bias_gradient.data()};
+  const auto layer = on.make_layer(shape);
+  layer->forward(tensors);
+  layer->backward(tensors);
+  return contents(input, weight, bias, output, input_gradient, weight_gradient, bias_gradient);
+}
+
+std::vector<float> run_update(Device& on, const Rule& rule, ElasticPass elastic, std::size_t count,
+                              std::size_t shift) {
+  const Guarded weights(on, random_floats(count, 1), shift);
+  const Guarded gradients(on, random_floats(count, 2), shift);
+  const Guarded first(on, random_floats(count, 3, 0.1, 1), shift);
+  const Guarded second(on, random_floats(count, 4, 0.1, 1), shift);
+  const Guarded staging(on, random_floats(count, 5), shift);
+  const Guarded rate(on, std::vector{0.3F});
+  on.update({rule,
+             count,
+             weights.data(),
+             gradients.data(),
+             {first.data(), second.data()},
+             rate.data(),
+             staging.data(),
+             elastic});
+  return contents(weights, gradients, first, second, staging);
+}
+
+}  // namespace
+
+void check_updates(Device& device) {
+  for (const Rule& rule :
+       {Rule(NoRule{}), Rule(Sgd{}), Rule(Adagrad{}), Rule(Adam{0.8F, 0.9F, 0.01F})}) {
+    for (const std::size_t count : {0, 1, 3, 4, 17, 64, 1027, 70001}) {
+      // Each bit is one of: apply, snapshot, misaligned.
+      for (unsigned variant = count > 2000 ? 3 : 0; variant < (count > 2000 ? 4 : 8); ++variant) {
+        CAPTURE(rule.index(), count, variant);
+        compare_with_reference(device, 1e-6, [&](Device& on) {
+          return run_update(on, rule, {(variant & 1U) != 0, (variant & 2U) != 0}, count,
+                            variant / 4);
+        });
+      }
+    }
+  }
+}
+
+void check_layers(Device& device, double tolerance) {
+  for (const LayerCase& each : layer_cases()) {
+    for (const bool plain : {true, false}) {
+      CAPTURE(each.name, plain);
+      compare_with_reference(device, tolerance, [&](Device& on) {
+        return run_layer(on, each.shape, plain ? 0 : 4, plain);
+      });
+    }
+  }
+}
+
+void check_losses(Device& device) {
+  for (const auto& size : {std::pair{1, 2}, {7, 10}, {130, 3}, {3, 1001}}) {
+    for (const float spread : {1.0F, 300.0F}) {
+      const int rows = size.first;
+      const int classes = size.second;
+      CAPTURE(rows, classes, spread);
+      std::vector<float> values = coarse_floats(product({rows, classes}), 1);
+      for (float& value : values) value *= spread;
+      std::vector<std::int32_t> answers(rows);
+      for (int row = 0; row < rows; ++row) answers[row] = row * 7 % classes;
+      compare_with_reference(device, 1e-5, [&](Device& on) {
+        const Guarded logits(on, values, 1);
+        const Guarded labels(on, answers, 1);
+        const Guarded gradient(on, values, 1);
+        const Guarded sums(on, std::vector{2.0, 5.0});
+        on.softmax_cross_entropy({rows, classes, logits.data(), labels.data(), gradient.data(),
+                                  sums.data(), sums.data() + 1});
+        return contents(logits, gradient, sums);
+      });
+    }
+  }
+}
+
+}  // namespace easgd::test

@@ -1,0 +1,62 @@
+#include "test/support/small_net.h"
+
+#include "easgd/cluster/sources.h"
+#include "easgd/config/document.h"
+#include "test/support/live_center.h"
+#include "worker/training/trainer.h"
+
+namespace easgd::test {
+namespace {
+
+Job small_job(const std::vector<std::string>& changes) {
+  Options config = Options::parse(R"(
+model:
+  layers:
+    - {name: conv1, type: conv2d, filters: 3, kernel_size: 3, padding: same, activation: relu}
+    - {name: pool, type: max_pool, pool_size: 2}
+    - {name: conv2, type: conv2d, filters: 5, kernel_size: [2, 1], strides: [1, 2]}
+    - {name: relu, type: relu}
+    - {name: drop, type: dropout, rate: 0.25}
+    - {name: flat, type: flatten}
+    - {name: fc1, type: dense, units: 7, activation: relu}
+    - {name: fc2, type: dense, units: 3}
+data: {format: synthetic, shape: [7, 6, 2], classes: 3, train_samples: 50, eval_samples: 21}
+optimizer: {name: adagrad, learning_rate: 0.05}
+train: {batch_size: 6, steps: 100, device: /cpu:0}
+)",
+                                  "small.yaml");
+  for (const std::string& change : changes) config::assign(config, change);
+  return make_job(config, parse_cluster_spec("ps|node1:2222;node2:2222,worker|node3:2222"));
+}
+
+}  // namespace
+
+SmallNet::SmallNet(const std::vector<std::string>& changes, Registries registries)
+    : registries_(std::move(registries)),
+      recipe_(small_job(changes), registries_),
+      data_(recipe_.load(worker::Split::kTrain)) {}
+
+std::vector<float> SmallNet::first_weights() {
+  std::vector<float> weights(layout().arena_size());
+  recipe_.make_model()->initialize(weights.data(), 1);
+  return weights;
+}
+
+SmallNet::Trained SmallNet::train(kernels::Device& device, const worker::ExchangeSchedule& schedule,
+                                  int steps) {
+  LiveCenter center(layout(), first_weights());
+  worker::Batches batches(data_, 1, 0, 1);
+  worker::Replica replica = worker::make_replica(recipe_, device, 0);
+  const auto client = center.join(0);
+  worker::Exchanger exchanger(replica, *client, layout(), schedule);
+  exchanger.adopt_center();
+  for (int step = 0; step < steps; ++step) exchanger.step(batches);
+  exchanger.settle();
+  replica.fetch_weights();
+  return {{replica.weights().begin(), replica.weights().end()},
+          center.pull(),
+          replica.score(true).score,
+          exchanger.exchanges()};
+}
+
+}  // namespace easgd::test

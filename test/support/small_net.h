@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+
+#include "worker/recipe.h"
+#include "worker/training/exchanger.h"
+
+namespace easgd::test {
+
+/// A net with every kind of layer, on synthetic images, for two servers and one worker.
+class SmallNet {
+ public:
+  /// `changes` are `--set` assignments.
+  explicit SmallNet(const std::vector<std::string>& changes = {},
+                    Registries registries = Registries::built_in());
+
+  worker::Recipe& recipe() { return recipe_; }
+  const Layout& layout() const { return recipe_.layout(); }
+  const worker::Dataset& data() const { return data_; }
+  std::vector<float> first_weights();
+
+  struct Trained {
+    std::vector<float> replica;
+    std::vector<float> center;
+    Score score;
+    std::uint64_t exchanges = 0;
+  };
+  /// Trains through real shards, and settles.
+  Trained train(kernels::Device& device, const worker::ExchangeSchedule& schedule, int steps);
+
+ private:
+  Registries registries_;
+  worker::Recipe recipe_;
+  worker::Dataset data_;
+};
+
+}  // namespace easgd::test

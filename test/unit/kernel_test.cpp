@@ -1,0 +1,86 @@
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/flat.h"
+#include "kernels/dropout_mask.h"
+#include "kernels/reference/reference.h"
+#include "test/support/checks.h"
+#include "test/support/kernel_table.h"
+
+namespace easgd::test {
+namespace {
+
+namespace cpu = kernels::cpu;
+namespace reference = kernels::reference;
+
+void on_each_instruction_set(const std::function<void()>& check) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    CAPTURE(cpu::instruction_set());
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace
+
+TEST_CASE("the CPU matches the reference with every instruction set", "[kernels]") {
+  on_each_instruction_set([] {
+    const auto device = cpu::make_device(1);
+    check_updates(*device);
+    check_layers(*device);
+    check_losses(*device);
+  });
+}
+
+TEST_CASE("the CPU matches the reference on several threads", "[kernels]") {
+  const auto device = cpu::make_device(3);
+  check_updates(*device);
+  check_layers(*device);
+}
+
+TEST_CASE("the host's flat kernels match the reference and stay in bounds", "[kernels]") {
+  on_each_instruction_set([] {
+    for (const std::size_t count : {0, 1, 15, 16, 17, 255}) {
+      CAPTURE(count);
+      // The operands start one cell in, and are followed by cells that must not change.
+      std::vector<float> center = random_floats(count + 20, 1);
+      std::vector<float> local = random_floats(count + 20, 2);
+      std::vector<float> plain_center = center;
+      std::vector<float> plain_local = local;
+      const auto compare = [&] {
+        check_close(center, plain_center, 1e-7);
+        check_close(local, plain_local, 1e-7);
+      };
+      cpu::trade(&center[1], &local[1], 0.3F, count);
+      reference::trade(&plain_center[1], &plain_local[1], 0.3F, count);
+      compare();
+      cpu::subtract(&center[1], &local[1], count);
+      reference::subtract(&plain_center[1], &plain_local[1], count);
+      compare();
+      std::vector<std::uint8_t> bytes(count + 2);
+      std::iota(bytes.begin(), bytes.end(), 0);
+      cpu::scale_bytes(&local[1], &bytes[1], 0.5F, count);
+      reference::scale_bytes(&plain_local[1], &bytes[1], 0.5F, count);
+      compare();
+    }
+  });
+}
+
+TEST_CASE("dropout keeps the right share, and another set with each key", "[kernels]") {
+  const std::uint32_t threshold = kernels::dropout_threshold(0.25F);
+  int kept = 0;
+  int kept_twice = 0;
+  for (std::uint32_t cell = 0; cell < 100000; ++cell) {
+    const bool first = kernels::dropout_keeps(0x1234567800000001, cell, threshold);
+    kept += first ? 1 : 0;
+    kept_twice += first && kernels::dropout_keeps(0x1234567900000001, cell, threshold) ? 1 : 0;
+  }
+  CHECK(std::abs(kept - 75000) < 500);
+  CHECK(std::abs(kept_twice - 56250) < 600);
+}
+
+}  // namespace easgd::test

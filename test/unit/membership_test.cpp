@@ -1,0 +1,134 @@
+#include "test/support/checks.h"
+#include "test/support/sim_cluster.h"
+
+namespace easgd::test {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Activity;
+using protocol::Outcome;
+using protocol::Phase;
+
+/// Each live worker takes one step if it may; worker r only in every (r + 1)-th round.
+void train_until(SimCluster& sim, std::size_t workers, const std::function<bool()>& done) {
+  for (std::size_t round = 0; !done(); ++round) {
+    REQUIRE(round < 100000);
+    for (std::size_t rank = 0; rank < workers; ++rank) {
+      SimCluster::Client& worker = sim.worker(rank);
+      if (!worker.alive || round % (rank + 1) != 0) continue;
+      worker.presence.wanted_steps = 100 / (rank + 1);
+      if (worker.presence.work.steps < worker.status().step_limit) ++worker.presence.work.steps;
+      sim.announce(worker);
+    }
+    sim.run_for(10ms);
+  }
+}
+
+std::string failure_of(SimCluster& sim, const SimCluster::Client& client, ExitCode code) {
+  const ShardLink& link = client.links.front();
+  sim.run_until([&] { return link.failure().has_value(); });
+  CHECK(link.failure()->code() == code);
+  return link.failure()->what();
+}
+
+bool has(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
+
+void leave(SimCluster& sim, SimCluster::Client& client) {
+  client.presence.activity = Activity::kLeft;
+  sim.announce(client);
+  sim.run_for(200ms);
+}
+
+}  // namespace
+
+TEST_CASE("workers of different speeds meet the budget exactly", "[membership]") {
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    CAPTURE(seed);
+    SimCluster sim(
+        {.workers = 3, .budget_steps = 700 + seed, .faults = {0.2, 0.2, 50ms}, .seed = seed});
+    train_until(sim, 3, [&] { return sim.shard(0).phase() == Phase::kDraining; });
+    const auto steps = [&](std::size_t rank) { return sim.worker(rank).presence.work.steps; };
+    CHECK(steps(0) + steps(1) + steps(2) == 700 + seed);
+    CHECK(steps(0) > steps(2));
+    CHECK(steps(2) > 0);
+  }
+}
+
+TEST_CASE("a dead worker's steps go to the others", "[membership]") {
+  SimCluster sim({.workers = 2, .budget_steps = 500});
+  train_until(sim, 2, [&] { return sim.worker(1).presence.work.steps > 30; });
+  sim.worker(1).alive = false;
+  train_until(sim, 2, [&] { return sim.chief().status().state.phase == Phase::kDraining; });
+  CHECK(sim.chief().status().total.steps == 500);
+  CHECK(sim.chief().status().working == 1);
+}
+
+TEST_CASE("a second process with a rank is refused only if the first lives on", "[membership]") {
+  SimCluster sim({});
+  sim.worker(0).presence.work = {.steps = 5, .samples = 50};
+  sim.announce(sim.worker(0));
+  sim.run_for(1s);
+  SimCluster::Client& second = sim.add_client(0, sim.layout());
+  SECTION("it lives") {
+    CHECK(has(failure_of(sim, second, ExitCode::kBadInput), "another live process"));
+    CHECK_FALSE(sim.worker(0).links[0].failure().has_value());
+  }
+  SECTION("it has died") {
+    sim.worker(0).alive = false;
+    sim.run_until([&] { return second.admitted(); });
+    CHECK(second.status().rank_samples == 50);
+    CHECK(second.status().total.steps == 5);
+    sim.worker(0).alive = true;  // It was only paused, and must not get its seat back.
+    CHECK(has(failure_of(sim, sim.worker(0), ExitCode::kBadInput), "another live process"));
+  }
+}
+
+TEST_CASE("another model is refused at the handshake", "[membership]") {
+  SimCluster sim({.shapes = {{2, 3}}});
+  const Layout transposed = make_layout({{3, 2}}, {}, 1);
+  CHECK(has(failure_of(sim, sim.add_client(0, transposed), ExitCode::kBadInput),
+            "model or placement"));
+}
+
+TEST_CASE("a worker's weights never reach a restarted shard", "[membership]") {
+  SimCluster sim({});
+  sim.restart_shard(0);
+  sim.start(sim.worker(0), protocol::Operation::kExchange);
+  CHECK(has(failure_of(sim, sim.worker(0), ExitCode::kPeerUnreachable), "lost this job's center"));
+  CHECK(sim.shard(0).phase() == Phase::kEmpty);
+  CHECK_FALSE(sim.worker(0).busy());
+}
+
+TEST_CASE("both ends give up on silence, and say whom they missed", "[membership]") {
+  SimCluster sim({});
+  sim.drop = [](const protocol::Message& /*any*/) { return true; };
+  const Instant start = sim.now();
+  CHECK(
+      has(failure_of(sim, sim.worker(0), ExitCode::kPeerUnreachable), "shard 0 has not answered"));
+  CHECK(sim.now() - start > 299s);
+  const auto end = sim.shard(0).end(sim.now() + 1s);
+  REQUIRE(end.has_value());
+  CHECK(end->outcome == Outcome::kPeerLost);
+  CHECK(has(end->reason, "the chief"));
+}
+
+TEST_CASE("a shard stays until the chief has closed the job and workers have left",
+          "[membership]") {
+  SimCluster sim({});
+  Outcome outcome = Outcome::kFinished;
+  SECTION("at the end") {}
+  SECTION("when interrupted") {
+    sim.shard(0).interrupt();
+    sim.run_for(20s);
+    CHECK(sim.worker(0).status().state.phase == Phase::kDraining);
+    CHECK_FALSE(sim.shard(0).end(sim.now()).has_value());
+    outcome = Outcome::kInterrupted;
+  }
+  sim.chief().presence.orders = {Phase::kClosed, outcome};
+  leave(sim, sim.chief());
+  if (outcome == Outcome::kFinished) CHECK_FALSE(sim.shard(0).end(sim.now()).has_value());
+  leave(sim, sim.worker(0));
+  CHECK(sim.shard(0).end(sim.now()).value().outcome == outcome);
+}
+
+}  // namespace easgd::test

@@ -1,0 +1,184 @@
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/reference/reference.h"
+#include "test/support/allocations.h"
+#include "test/support/checks.h"
+#include "test/support/live_center.h"
+#include "test/support/small_net.h"
+#include "worker/chief/evaluator.h"
+#include "worker/models/device_model.h"
+#include "worker/training/optimizer_file.h"
+#include "worker/training/trainer.h"
+
+namespace easgd::test {
+namespace {
+
+using kernels::cpu::make_device;
+
+/// Subtracts 1 from every weight, whatever the gradient, so that sums can be predicted.
+class Drift final : public Optimizer {
+ public:
+  void step(const Step& step) override {
+    for (float& weight : step.weights) weight -= 1;
+  }
+};
+
+SmallNet drifting_net() {
+  Registries registries = Registries::built_in();
+  registries.optimizers.add("drift", [](Options& /*none*/) { return std::make_unique<Drift>(); });
+  return SmallNet({"optimizer={name: drift}"}, registries);
+}
+
+void check_gradients(kernels::Device& device) {
+  SmallNet net;
+  const auto model = net.recipe().make_model();
+  constexpr int kRows = 4;
+  worker::prepare_model(*model, device, kRows, true);
+  std::vector<float> weights = random_floats(net.layout().arena_size(), 3, -0.5, 0.5);
+  const std::uint64_t key = 11;
+  const auto loss = [&](std::vector<float>& gradients) {
+    Score score;
+    model->run({kRows, net.data().floats.data(), net.data().labels.data(), weights.data(),
+                gradients.data(), &key, &score});
+    return score.loss_sum / kRows;
+  };
+  std::vector<float> gradients(weights.size());
+  std::vector<float> unused(weights.size());
+  loss(gradients);
+  for (const Variable& variable : net.layout().variables()) {
+    double largest = 0;
+    for (std::size_t i = variable.offset; i < variable.offset + variable.size; ++i) {
+      constexpr float kStep = 1e-3F;
+      const float weight = weights[i];
+      weights[i] = weight + kStep;
+      const double above = loss(unused);
+      weights[i] = weight - kStep;
+      const double slope = (above - loss(unused)) / (2 * kStep);
+      weights[i] = weight;
+      CAPTURE(variable.name, i - variable.offset, slope, gradients[i]);
+      CHECK(std::abs(slope - gradients[i]) < 3e-4);
+      largest = std::max(largest, std::abs(slope));
+    }
+    CHECK(largest > 0.01);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("gradients match finite differences through every kind of layer", "[training]") {
+  check_gradients(*make_device(1));
+  check_gradients(*kernels::reference::make_device());
+}
+
+TEST_CASE("training on the CPU matches the reference, which has its own memory", "[training]") {
+  for (const std::string optimizer : {"sgd", "adagrad", "adam"}) {
+    CAPTURE(optimizer);
+    SmallNet net({"optimizer.name=" + optimizer, "optimizer.learning_rate=0.01"});
+    // With overlap, only a period of 1 fixes the step at which d is applied.
+    for (const worker::ExchangeSchedule schedule :
+         {worker::ExchangeSchedule{3, 0, 0.3F, false}, {1, 0, 0.3F, true}}) {
+      const auto fast = net.train(*make_device(1), schedule, 10);
+      const auto plain = net.train(*kernels::reference::make_device(), schedule, 10);
+      check_close(fast.center, plain.center, 1e-4);
+      check_close(fast.replica, plain.replica, 1e-4);
+      CHECK(std::abs(fast.score.loss_sum - plain.score.loss_sum) < 1e-3);
+      CHECK(fast.center != net.first_weights());
+    }
+  }
+}
+
+TEST_CASE("overlapped exchanges keep the period and lose no step", "[training]") {
+  SmallNet net = drifting_net();
+  const std::vector<float> start = net.first_weights();
+  const auto trained =
+      net.train(*make_device(1), {.period = 4, .stagger = 1, .moving_rate = 0.3F}, 22);
+  CHECK(trained.exchanges == 6);  // After steps 3, 7, 11, 15 and 19, and on settling.
+  for (const Variable& variable : net.layout().variables()) {
+    const std::size_t i = variable.offset;
+    CHECK(std::abs(trained.replica[i] + trained.center[i] - (2 * start[i] - 22)) < 1e-4);
+    CHECK(trained.center[i] < start[i] - 5);
+  }
+}
+
+TEST_CASE("blocking exchanges follow the rule to the letter", "[training]") {
+  SmallNet net = drifting_net();
+  const auto trained = net.train(*make_device(1), {2, 0, 0.25F, false}, 4);
+  const std::size_t bias = net.layout().variables().back().offset;  // It starts at 0.
+  // x = -2, d = -0.5; then x = -3.5, d = -0.75.
+  CHECK(trained.center[bias] == -1.25F);
+  CHECK(trained.replica[bias] == -2.75F);
+}
+
+TEST_CASE("a step allocates nothing of ours, exchanges included", "[training]") {
+  SmallNet net;
+  const auto device = make_device(1);
+  LiveCenter center(net.layout(), net.first_weights());
+  worker::Batches batches(net.data(), 1, 0, 1);
+  worker::Replica replica = worker::make_replica(net.recipe(), *device, 0);
+  const auto client = center.join(0);
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 3, .moving_rate = 0.3F});
+  exchanger.adopt_center();
+  const Allocations seen = count_allocations([&] {
+    for (int step = 0; step < 30; ++step) {
+      exchanger.step(batches);
+      replica.score(false);
+      client->announce({.generation = 1}, false);
+    }
+  });
+  CHECK(seen.ours == 0);
+  CHECK(seen.largest_in_onednn < 1024);
+  CHECK(exchanger.exchanges() >= 9);
+  CHECK(count_allocations([&] { net.first_weights(); }).ours > 0);  // The counter does count.
+}
+
+TEST_CASE("a restored optimizer takes exactly the same next step", "[training]") {
+  SmallNet net({"optimizer={name: adam}"});
+  const TempFolder folder;
+  const auto device = make_device(1);
+  worker::Batches batches(net.data(), 1, 0, 1);
+  const auto step = [](worker::Replica& replica, worker::Batches& from) {
+    replica.compute_gradients(from);
+    replica.update({});
+    return std::vector(replica.weights().begin(), replica.weights().end());
+  };
+  worker::Replica first = worker::make_replica(net.recipe(), *device, 0);
+  net.recipe().make_model()->initialize(first.weights().data(), 1);
+  for (int i = 0; i < 5; ++i) step(first, batches);
+  worker::save_optimizer(folder.path("o/state"), net.layout(), first);
+
+  worker::Replica second = worker::make_replica(net.recipe(), *device, 0);
+  std::copy(first.weights().begin(), first.weights().end(), second.weights().begin());
+  worker::restore_optimizer(folder.path("o/state"), net.layout(), second);
+  worker::Batches same_batches = batches;
+  CHECK(step(second, same_batches) == step(first, batches));
+}
+
+TEST_CASE("evaluation scores each sample once, without dropout", "[training]") {
+  SmallNet net;
+  SmallNet without_dropout({"model.layers.drop.rate=0"});
+  const auto device = make_device(1);
+  const worker::Dataset data = net.recipe().load(worker::Split::kEval);
+  const std::vector<float> weights = net.first_weights();
+  const auto uneven =
+      worker::evaluate(*device, *net.recipe().make_model(), weights.data(), data, 8);
+  const auto singly =
+      worker::evaluate(*device, *without_dropout.recipe().make_model(), weights.data(), data, 1);
+  CHECK(uneven.samples == 21);
+  CHECK(std::abs(uneven.loss - singly.loss) < 1e-5);
+  CHECK(uneven.accuracy == singly.accuracy);
+}
+
+TEST_CASE("the registry gives a variable once, and refuses a clash", "[training]") {
+  VariableRegistry registry(DeviceSpec::parse("/job:worker/task:3/gpu:1"));
+  const Variable first = registry.get_variable("w", {3, 3});
+  CHECK(first.local_device.to_string() == "/job:worker/task:3/device:GPU:1");
+  CHECK(registry.get_variable("b", {3}).offset == 16);
+  CHECK(registry.get_variable("w", {3, 3}).offset == first.offset);
+  check_refused([&] { registry.get_variable("w", {9}); }, {"already exists with shape [3, 3]"});
+  check_refused([&] { registry.get_variable("x", {2, 0}); }, {"\"x\" [2, 0]"});
+  check_refused([] { Registries::built_in().optimizers.add("adam", {}); }, {"registered twice"});
+}
+
+}  // namespace easgd::test
