@@ -93,7 +93,7 @@ std::optional<Task> find_task(const Flags& flags, const std::string& job) {
   if (!index) index = flags.integer("task-id", 0, kMaxTrainers);
   const auto named_job = flags.text("job-name");
   if (index) return Task{named_job.value_or(job), *index};
-  const auto assigned = tf_config().task;
+  auto assigned = tf_config().task;
   if (named_job && (!assigned || assigned->job != *named_job)) return Task{*named_job, 0};
   return assigned;
 }
