@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-ROUNDS = 5
+ROUNDS = 7
 
 Command = list[str | Path]
 
@@ -41,7 +41,7 @@ def verdict(claim: str, met: bool) -> bool:
 
 
 def exchange(programs: Path) -> bool:
-    size: Command = ["--mib", "64", "--json"]
+    size: Command = ["--mib=64", "--repeats=15", "--json"]
     commands: dict[str, Command] = {"easgd": [programs / "easgd", "bench", "exchange", *size]}
     for chunks, in_flight in ((4, 2), (4, 8), (1, 4)):
         commands[f"plain sockets, {1024 // chunks} KiB x {in_flight} in flight"] = [

@@ -5,7 +5,7 @@ easgd_library(easgd_kernels
 
 easgd_library(easgd_cpu
   SOURCES host_device.cpp cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
-          cpu/elementwise.cpp cpu/max_pool.cpp cpu/primitive.cpp
+          cpu/elementwise.cpp cpu/max_pool.cpp cpu/primitive.cpp cpu/sparse_gradient.cpp
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX)
 

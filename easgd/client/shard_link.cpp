@@ -83,6 +83,7 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
   if (status.nonce <= status_.nonce || status.nonce > heartbeat_.nonce) return;
   status_ = std::move(status);
   round_trip_ = now - Instant(Duration(static_cast<Duration::rep>(status_.nonce)));
+  least_round_trip_ = std::min(least_round_trip_, round_trip_);
 
   const std::uint64_t generation = heartbeat_.presence.generation;
   if (generation == 0 || status_.nonce <= joined_after_) return;
@@ -141,6 +142,13 @@ void ShardLink::tick(Instant now, LinkEffects& out) {
   if (now >= next_heartbeat_) send_heartbeat(now, out);
 }
 
+std::size_t ShardLink::window_limit_bytes() const {
+  // Two more chunks for each millisecond of distance fill 8 Gbit/s. Any more would only wait in
+  // queues, and be out of the cache when their turn came.
+  const std::size_t chunks = 2 * (1 + least_round_trip_ / 1ms);
+  return std::min<std::size_t>(chunks * options_.chunk_bytes, status_.credit_bytes);
+}
+
 void ShardLink::send_requests(LinkEffects& out) {
   for (std::size_t index = 0; index < window_.size(); ++index) {
     if (!window_[index].answered && status_.nonce > window_[index].sent_after) {
@@ -153,7 +161,7 @@ void ShardLink::send_requests(LinkEffects& out) {
       sizeof(float);
   while (next_.piece < pieces.size() && window_.size() < protocol::kMaxWindowRequests && most > 0) {
     next_.count = std::min(most, pieces[next_.piece].size() - next_.first);
-    if (window_bytes_ + next_.count * sizeof(float) > status_.credit_bytes) break;
+    if (window_bytes_ + next_.count * sizeof(float) > window_limit_bytes()) break;
     window_bytes_ += next_.count * sizeof(float);
     window_.push_back(next_);
     out.messages.emplace_back(request(window_.size() - 1));

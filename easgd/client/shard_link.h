@@ -17,7 +17,7 @@ struct LinkOptions {
   std::string device;
   Duration timeout = std::chrono::seconds(300);
   /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
-  std::size_t chunk_bytes = std::size_t{256} << 10U;
+  std::size_t chunk_bytes = std::size_t{512} << 10U;
 };
 
 /// What a link wants done.
@@ -72,6 +72,7 @@ class ShardLink {
   void on_status(protocol::Status status, Instant now);
   void on_reply(const protocol::Reply& reply);
   void fail(const std::string& message, ExitCode code);
+  std::size_t window_limit_bytes() const;
   void send_requests(LinkEffects& out);
   protocol::Request request(std::size_t index);
   void send_heartbeat(Instant now, LinkEffects& out);
@@ -91,6 +92,7 @@ class ShardLink {
   Instant next_heartbeat_;
   Duration interval_{};
   Duration round_trip_{};
+  Duration least_round_trip_ = std::chrono::seconds(1);
   Instant reconnected_at_;
   Duration reconnect_after_ = std::chrono::seconds(20);
 

@@ -1,6 +1,11 @@
+#include <omp.h>
+
+#include <optional>
+
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/layers.h"
 #include "kernels/cpu/primitive.h"
+#include "kernels/cpu/sparse_gradient.h"
 
 namespace easgd::kernels::cpu {
 namespace {
@@ -21,7 +26,9 @@ class DenseLayer final : public Layer {
                      floats({1, s.outputs}, Tag::ab), floats({s.rows, s.outputs}, Tag::ab)),
                  {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}),
         to_weights_(product(s.outputs, s.inputs, s.rows, Tag::ba, Tag::ab)),
-        to_input_(product(s.rows, s.inputs, s.outputs, Tag::ab, Tag::ab)) {}
+        to_input_(product(s.rows, s.inputs, s.outputs, Tag::ab, Tag::ab)) {
+    if (omp_get_max_threads() == 1 && SparseWeightGradient::suits(s)) sparse_.emplace(s);
+  }
 
   void forward(const LayerTensors& t) override {
     forward_.run({t.input, t.weight, t.bias, t.output});
@@ -32,6 +39,7 @@ class DenseLayer final : public Layer {
       gate_output_gradient(t, static_cast<std::size_t>(shape_.rows) * shape_.outputs);
     sum_rows(t.bias_gradient, t.output_gradient, shape_.rows, shape_.outputs);
     if (t.input_gradient != nullptr) to_input_.run({t.output_gradient, t.weight, t.input_gradient});
+    if (sparse_ && sparse_->run(t)) return;
     to_weights_.run({t.output_gradient, t.input, t.weight_gradient});
   }
 
@@ -40,6 +48,7 @@ class DenseLayer final : public Layer {
   Primitive forward_;
   Primitive to_weights_;
   Primitive to_input_;
+  std::optional<SparseWeightGradient> sparse_;
 };
 
 }  // namespace

@@ -34,7 +34,14 @@ HWY_INLINE auto direction(D d, Adagrad /*rule*/, Operands in, std::size_t i) {
   const auto g = hn::LoadU(d, in.gradients + i);
   const auto sum = hn::MulAdd(g, g, hn::LoadU(d, in.first + i));
   hn::StoreU(sum, d, in.first + i);
-  return hn::Div(g, hn::Sqrt(sum));
+  // One Newton step brings x86's estimate of 1/√sum to float32's precision, without the divider.
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
+    const auto guess = hn::ApproximateReciprocalSqrt(sum);
+    const auto error = hn::NegMulAdd(hn::Mul(sum, guess), guess, hn::Set(d, 1));
+    return hn::Mul(g, hn::MulAdd(hn::Mul(guess, hn::Set(d, 0.5F)), error, guess));
+  } else {
+    return hn::Div(g, hn::Sqrt(sum));
+  }
 }
 
 template <class D>

@@ -59,6 +59,7 @@ void compare_with_reference(Device& device, double tolerance, const Run& run) {
 struct LayerCase {
   const char* name;
   LayerShape shape;
+  float bias_offset = 0;  ///< Below zero, it closes most ReLUs.
 };
 
 Axis axis(int input, int window, int stride = 1, int pad = 0) {
@@ -71,6 +72,8 @@ std::vector<LayerCase> layer_cases() {
           {"dense", Dense{5, 19, 7, false}},
           {"dense with relu", Dense{33, 70, 17, true}},
           {"dense of whole vectors", Dense{16, 32, 64, true}},
+          {"dense, half closed", Dense{32, 256, 9, true}},
+          {"dense, mostly closed", Dense{33, 263, 83, true}, -5},
           {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
           {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
           {"conv with strides", Conv2d{2, axis(9, 2, 3), axis(8, 3, 2, 1), 18, 4, true}},
@@ -124,12 +127,13 @@ std::vector<float> coarse_floats(std::size_t count, std::uint64_t seed) {
   return values;
 }
 
-std::vector<float> run_layer(Device& on, const LayerShape& shape, std::size_t shift,
-                             bool to_input) {
-  const Sizes n = std::visit([](const auto& kind) { return sizes_of(kind); }, shape);
+std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shift, bool to_input) {
+  const Sizes n = std::visit([](const auto& kind) { return sizes_of(kind); }, each.shape);
+  std::vector<float> biases = coarse_floats(n.bias, 3);
+  for (float& value : biases) value += each.bias_offset;
   const Guarded input(on, coarse_floats(n.input, 1), shift);
   const Guarded weight(on, coarse_floats(n.weight, 2), shift);
-  const Guarded bias(on, coarse_floats(n.bias, 3), shift);
+  const Guarded bias(on, biases, shift);
   const Guarded output_gradient(on, random_floats(n.output, 4), shift);
   const Guarded output(on, random_floats(n.output, 5), shift);
   const Guarded input_gradient(on, random_floats(n.input, 6), shift);
@@ -145,7 +149,7 @@ std::vector<float> run_layer(Device& on, const LayerShape& shape, std::size_t sh
                              to_input || n.weight == 0 ? input_gradient.data() : nullptr,
                              weight_gradient.data(),
                              bias_gradient.data()};
-  const auto layer = on.make_layer(shape);
+  const auto layer = on.make_layer(each.shape);
   layer->forward(tensors);
   layer->backward(tensors);
   return contents(input, weight, bias, output, input_gradient, weight_gradient, bias_gradient);
@@ -192,9 +196,8 @@ void check_layers(Device& device, double tolerance) {
   for (const LayerCase& each : layer_cases()) {
     for (const bool plain : {true, false}) {
       CAPTURE(each.name, plain);
-      compare_with_reference(device, tolerance, [&](Device& on) {
-        return run_layer(on, each.shape, plain ? 0 : 4, plain);
-      });
+      compare_with_reference(device, tolerance,
+                             [&](Device& on) { return run_layer(on, each, plain ? 0 : 4, plain); });
     }
   }
 }

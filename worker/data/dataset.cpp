@@ -19,6 +19,18 @@ void Dataset::read_sample(std::size_t index, float* out) const {
   }
 }
 
+void Dataset::prefetch(std::size_t index) const {
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kEnough = 1024;  // From there on, the processor sees a stream.
+  const std::size_t size = sample_size() * (floats.empty() ? 1 : sizeof(float));
+  const auto* all =
+      floats.empty() ? bytes.data() : reinterpret_cast<const std::uint8_t*>(floats.data());
+  for (std::size_t at = 0; at < std::min(size, kEnough); at += kLine) {
+    __builtin_prefetch(all + index * size + at);
+  }
+  __builtin_prefetch(&labels[index]);
+}
+
 void Dataset::check_labels(int classes) const {
   const auto bad = std::find_if(labels.begin(), labels.end(),
                                 [&](std::int32_t label) { return label < 0 || label >= classes; });

@@ -20,6 +20,8 @@ struct Dataset {
   std::size_t size() const { return labels.size(); }
   std::size_t sample_size() const { return (bytes.size() + floats.size()) / size(); }
   void read_sample(std::size_t index, float* out) const;
+  /// Starts a sample on its way into the cache. A shuffled order defeats the processor's own guess.
+  void prefetch(std::size_t index) const;
   /// Throws InputError for the first label that is not below `classes`.
   void check_labels(int classes) const;
 };
