@@ -70,7 +70,8 @@ ExitCode run(const std::vector<std::string>& arguments) {
   if (size % chunk != 0) throw InputError("--chunks-a-mib must be a power of two");
 
   const Descriptor listener = listen_on({"127.0.0.1", 0});
-  const sockaddr_in address{AF_INET, htons(port_of(listener)), {htonl(INADDR_LOOPBACK)}, {}};
+  const sockaddr_in address{
+      AF_INET, htons(address_of(listener).port), {htonl(INADDR_LOOPBACK)}, {}};
   Descriptor client(::socket(AF_INET, SOCK_STREAM, 0));
   require(::connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
           "connect");

@@ -22,7 +22,7 @@ constexpr double kMebibyte = 1 << 20;
 
 Address start_server(Children& children, int workers) {
   const Descriptor socket = listen_on({"127.0.0.1", 0});
-  Address address{"127.0.0.1", port_of(socket)};
+  Address address = address_of(socket);
   std::string hosts;  // Names only: workers do not listen.
   for (int i = 1; i <= workers; ++i) hosts += fmt::format("{}127.0.0.2:{}", i > 1 ? "," : "", i);
   children.start("ps-0", "easgd-ps",

@@ -41,7 +41,7 @@ Address launch(Children& children, const Flags& flags, const Roles& roles,
     std::vector<std::string> addresses;
     while (addresses.size() < tasks->size()) {
       sockets.push_back(listen_on({"127.0.0.1", 0}));
-      addresses.push_back(fmt::format("127.0.0.1:{}", port_of(sockets.back())));
+      addresses.push_back(address_of(sockets.back()).to_string());
     }
     common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
   }
@@ -57,7 +57,7 @@ Address launch(Children& children, const Flags& flags, const Roles& roles,
       children.start(short_name(task), "easgd-" + task.job, arguments, socket);
     }
   }
-  return {"127.0.0.1", port_of(sockets.front())};
+  return address_of(sockets.front());
 }
 
 void tell_result(Console& console, const Summary& summary, const RunDirectory& run) {

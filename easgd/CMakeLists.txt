@@ -11,7 +11,7 @@ easgd_library(easgd_core
     optimizers/built_in.cpp optimizers/fused_optimizer.cpp
     protocol/messages.cpp protocol/wire.cpp
     storage/checkpoints.cpp storage/run_directory.cpp storage/safetensors.cpp
-    transport/listen.cpp transport/sockets.cpp
+    transport/core_sharing.cpp transport/listen.cpp transport/sockets.cpp
     variables/layout.cpp variables/placement.cpp variables/registry.cpp
   USES easgd_kernels
   DEPENDS Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog

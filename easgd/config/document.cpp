@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
@@ -21,6 +22,33 @@ constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20U;
 constexpr int kMaxValues = 50000;
 constexpr int kMaxDepth = 32;
 
+/// The code unit of a `\uXXXX` escape at the start of `text`, or 0.
+unsigned escaped_unit(std::string_view text) {
+  unsigned unit = 0;
+  const bool good = text.size() >= 6 && text.starts_with("\\u") &&
+                    std::from_chars(&text[2], text.data() + 6, unit, 16).ptr == text.data() + 6;
+  return good ? unit : 0;
+}
+
+/// Rewrites two ordinary forms that yaml-cpp cannot read: lines that end in a lone CR, and JSON's
+/// surrogate pairs.
+std::string for_yaml_cpp(std::string_view text) {
+  const bool lone_cr = text.find('\n') == std::string_view::npos;
+  std::string out;
+  while (!text.empty()) {
+    const unsigned high = escaped_unit(text);
+    const unsigned low = high >> 10U == 0x36 ? escaped_unit(text.substr(6)) : 0;
+    const bool pair = low >> 10U == 0x37;
+    if (pair) {
+      out += fmt::format("\\U{:08x}", 0x10000 + ((high & 0x3ffU) << 10U) + (low & 0x3ffU));
+    } else {
+      out += lone_cr && text[0] == '\r' ? '\n' : text[0];
+    }
+    text.remove_prefix(pair ? 12 : 1);
+  }
+  return out;
+}
+
 /// Turns YAML text into nodes.
 class Importer {
  public:
@@ -28,7 +56,7 @@ class Importer {
 
   void import(std::string_view text, Node& into) {
     try {
-      auto documents = YAML::LoadAll(std::string(text));
+      auto documents = YAML::LoadAll(for_yaml_cpp(text));
       const auto end = std::remove_if(documents.begin(), documents.end(),
                                       [](const YAML::Node& each) { return each.IsNull(); });
       if (end - documents.begin() > 1) {

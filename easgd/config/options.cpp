@@ -189,7 +189,7 @@ std::string Options::choice(std::string_view key, const std::vector<std::string>
   const std::string expected = choices.size() == 1 ? choices[0] : "one of " + join(choices);
   Node& node = value_of(*node_, key, fallback, expected);
   for (const std::string& candidate : choices) {
-    if (lower_case(candidate) == lower_case(node.scalar)) return node.scalar = candidate;
+    if (lower_case(candidate) == lower_case(trimmed(node.scalar))) return node.scalar = candidate;
   }
   fail_expecting(node, expected);
 }

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
+#include <array>
+
 #include "easgd/base/text.h"
 #include "easgd/error.h"
 
@@ -49,13 +51,17 @@ Descriptor listen_on(const Address& address) {
                                describe_errno(cause), remedy));
 }
 
-std::uint16_t port_of(const Descriptor& socket) {
+Address address_of(const Descriptor& socket) {
   SocketAddress local{};
   socklen_t size = sizeof local;
   if (::getsockname(socket.get(), &local.any, &size) != 0) {
-    throw Error("cannot read a socket's port: " + describe_errno(errno));
+    throw Error("cannot read a socket's address: " + describe_errno(errno));
   }
-  return ntohs(local.any.sa_family == AF_INET6 ? local.v6.sin6_port : local.v4.sin_port);
+  const bool is_v6 = local.any.sa_family == AF_INET6;
+  std::array<char, INET6_ADDRSTRLEN> host{};
+  const void* number = is_v6 ? static_cast<void*>(&local.v6.sin6_addr) : &local.v4.sin_addr;
+  ::inet_ntop(local.any.sa_family, number, host.data(), host.size());
+  return {host.data(), ntohs(is_v6 ? local.v6.sin6_port : local.v4.sin_port)};
 }
 
 }  // namespace easgd

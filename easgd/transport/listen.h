@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "easgd/base/file.h"
 #include "easgd/cluster.h"
 
@@ -12,6 +10,7 @@ namespace easgd {
 /// InputError.
 Descriptor listen_on(const Address& address);
 
-std::uint16_t port_of(const Descriptor& socket);
+/// Where a socket listens, numerically.
+Address address_of(const Descriptor& socket);
 
 }  // namespace easgd

@@ -8,6 +8,8 @@
 
 #include "easgd/base/text.h"
 #include "easgd/protocol/wire.h"
+#include "easgd/transport/core_sharing.h"
+#include "easgd/transport/listen.h"
 
 namespace easgd {
 namespace {
@@ -48,7 +50,7 @@ bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
   return despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait).has_value(); });
 }
 
-void send_message(zmq::socket_t& socket, Message& message) {
+void send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing) {
   Payload* payload = protocol::payload_of(message);
   const bool has_payload = payload != nullptr && payload->size > 0;
   const std::string header = protocol::encode_header(message);
@@ -56,12 +58,18 @@ void send_message(zmq::socket_t& socket, Message& message) {
       !has_payload) {
     return;
   }
-  using Owner = std::shared_ptr<void>;
-  zmq::free_fn* let_go = [](void* /*data*/, void* owner) { delete static_cast<Owner*>(owner); };
-  send_frame(
-      socket,
-      {payload->data, payload->size * sizeof(float), let_go, new Owner(std::move(payload->owner))},
-      kNow);
+  struct Loan {
+    std::shared_ptr<void> owner;
+    CoreSharing* sharing;
+  };
+  zmq::free_fn* let_go = [](void* /*data*/, void* hint) {
+    const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
+    loan->sharing->note_io_thread();
+  };
+  const std::size_t bytes = payload->size * sizeof(float);
+  sharing.note_payload(bytes);
+  send_frame(socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}},
+             kNow);
 }
 
 Payload adopt(zmq::message_t frame) {
@@ -97,12 +105,14 @@ void poll(std::vector<zmq::pollitem_t>& items, Duration patience) {
 }  // namespace
 
 struct Listener::State {
+  CoreSharing sharing;
   zmq::context_t context;
   zmq::socket_t socket = make_socket(context, zmq::socket_type::router, 500);
   std::vector<zmq::pollitem_t> items{{socket.handle(), 0, ZMQ_POLLIN, 0}};
 };
 
-Listener::Listener(Descriptor socket) : state_(std::make_unique<State>()) {
+Listener::Listener(Descriptor socket)
+    : state_(new State{{CoreSharing::End::kServer, address_of(socket).is_loopback()}}) {
   state_->socket.set(zmq::sockopt::use_fd, socket.release());
   state_->socket.bind("tcp://127.0.0.1:*");  // With a descriptor, only the scheme is used.
 }
@@ -113,17 +123,21 @@ void Listener::serve(Duration patience, const Handler& handler) {
   constexpr int kMostAtOnce = 256;
   zmq::socket_t& socket = state_->socket;
   poll(state_->items, patience);
+  state_->sharing.tick();
   for (int served = 0; served < kMostAtOnce; ++served) {
     zmq::message_t route;
     zmq::message_t header;
     if (!receive_frame(socket, route) || !receive_frame(socket, header)) return;
     auto message = finish_message(socket, header);
     auto answer = message ? handler(std::move(*message)) : std::nullopt;
-    if (answer && send_frame(socket, std::move(route), kNowWithMore)) send_message(socket, *answer);
+    if (answer && send_frame(socket, std::move(route), kNowWithMore)) {
+      send_message(socket, *answer, state_->sharing);
+    }
   }
 }
 
 struct Connections::State {
+  CoreSharing sharing;
   std::vector<Address> addresses;
   std::atomic<int> borrowed{0};
   Descriptor wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
@@ -132,9 +146,9 @@ struct Connections::State {
   std::vector<zmq::pollitem_t> items;  ///< The sockets, then the wake-up.
 };
 
-Connections::Connections(const std::vector<Address>& shards) : state_(std::make_unique<State>()) {
+Connections::Connections(const std::vector<Address>& shards)
+    : state_(new State{{CoreSharing::End::kClient, shards.front().is_loopback()}, shards}) {
   if (!state_->wakeup) throw Error("cannot make an event descriptor: " + describe_errno(errno));
-  state_->addresses = shards;
   state_->sockets.resize(shards.size());
   state_->items.resize(shards.size());
   state_->items.push_back({nullptr, state_->wakeup.get(), ZMQ_POLLIN, 0});
@@ -158,7 +172,7 @@ void Connections::send(std::size_t shard, Message message) {
     ++state_->borrowed;
     payload->owner = {&state_->borrowed, [](std::atomic<int>* borrowed) { --*borrowed; }};
   }
-  send_message(state_->sockets[shard], message);
+  send_message(state_->sockets[shard], message, state_->sharing);
 }
 
 std::optional<Message> Connections::receive(std::size_t shard) {
@@ -171,6 +185,7 @@ std::optional<Message> Connections::receive(std::size_t shard) {
 
 void Connections::wait(Duration patience) {
   poll(state_->items, patience);
+  state_->sharing.tick();
   eventfd_t count = 0;
   if (state_->items.back().revents != 0) ::eventfd_read(state_->wakeup.get(), &count);
 }

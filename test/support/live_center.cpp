@@ -34,7 +34,7 @@ LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::ui
   const auto count = static_cast<std::uint32_t>(layout.shard_count());
   for (std::uint32_t index = 0; index < count; ++index) {
     Descriptor socket = listen_on({"127.0.0.1", 0});
-    addresses_.push_back({"127.0.0.1", port_of(socket)});
+    addresses_.push_back(address_of(socket));
     servers_.emplace_back(serve, ps::ShardOptions{index, count}, std::move(socket));
   }
   chief_ = join(protocol::kChiefRank);

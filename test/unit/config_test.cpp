@@ -70,6 +70,7 @@ TEST_CASE("a config reads the same however it was saved", "[config]") {
   for (const char letter : plain) utf16 += {letter, '\0'};
   for (const std::string& text : std::vector<std::string>{
            plain, utf16, "\xef\xbb\xbf" + plain, "---\n" + plain + "---\n",
+           "elastic:\r  moving_rate: .001\rtrain:\r  steps: 1000\r",
            "elastic:\r\n  moving_rate: 1e-3\r\ntrain:\r\n  steps: 1e3\r\n",
            "elastic: {moving_rate: '1.0E-3'}\ntrain: {<<: {steps: 5}, steps: 1_000}",
            "{\n\t\"elastic\": {\"moving_rate\":0.001},\n\t\"train\": {\"steps\":1000.0}\n}"}) {
@@ -78,6 +79,10 @@ TEST_CASE("a config reads the same however it was saved", "[config]") {
     CHECK(settings.elastic.moving_rate(4) == 0.001);
     CHECK(settings.train.steps.value() == 1000);
   }
+}
+
+TEST_CASE("JSON's escapes are read, surrogate pairs too", "[config]") {
+  CHECK(Options::parse(R"({"a": "\u00e9\ud83d\ude00"})").text("a") == "\xc3\xa9\xf0\x9f\x98\x80");
 }
 
 TEST_CASE("the moving rate follows its rule", "[config]") {
@@ -152,6 +157,7 @@ TEST_CASE("shapes that do not fit are refused at their layer", "[config]") {
   check_change("model.layers.conv2.kernel_size=4", {"conv2", "4x4", "[3, 3, 3]", "padding: same"});
   check_change("model.layers.conv1={type: dense, units: 4}", {"small.yaml:5", "pool needs images"});
   check_change("model.layers=[{type: conv2d, filters: 3, kernel_size: 1}]", {"[7, 6, 3]", "dense"});
+  check_change("model.layers.fc2.name=''", {"letters, digits"});
   check_change("model.layers=[]", {"no weights"});
   check_change("model.layers.fc2.name=fc1", {"also called \"fc1\""});
   check_change("model.input=[6, 7, 2]", {"[7, 6, 2]", "[6, 7, 2]"});

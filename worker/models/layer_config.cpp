@@ -17,6 +17,11 @@ namespace {
 constexpr Range kSide{1, 1 << 24};
 constexpr double kMaxRowSize = 1 << 30;
 
+bool is_name_letter(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter > 127 || letter == '_' || letter == '-' ||
+         letter == '.' || letter == '/';
+}
+
 /// What one layer hands to the next.
 struct Flow {
   Shape shape;
@@ -159,6 +164,9 @@ std::vector<LayerSpec> read_layers(Options& model, const Shape& sample,
     const std::string type =
         layer.choice("type", {"dense", "conv2d", "max_pool", "relu", "dropout", "flatten"});
     const std::string name = layer.text("name", fmt::format("{}{}", type, names.size() + 1));
+    if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_letter)) {
+      layer.fail("name", "write it with letters, digits, and any of _ - . /");
+    }
     if (!names.insert(name).second) {
       layer.fail("name", fmt::format("an earlier layer is also called \"{}\"; rename one", name));
     }
