@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(easgd VERSION 0.1.0 DESCRIPTION "Elastic-averaging SGD" LANGUAGES CXX)
 
 option(EASGD_WERROR "Treat compiler warnings as errors" OFF)
+option(EASGD_CUDA "Build the CUDA module if nvcc, cuDNN and NCCL are found" ON)
 option(EASGD_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
 if(NOT CMAKE_BUILD_TYPE)

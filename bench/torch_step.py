@@ -1,21 +1,22 @@
-"""Times the step of configs/fashion_mlp.yaml in PyTorch eager, and prints it as JSON.
+"""Times a step of a shipped model in PyTorch, and prints it as JSON.
 
-PyTorch gets its best case: a fused optimizer, denormals flushed, and batches that are already
-floats in memory. Our own figure includes gathering and scaling each batch.
+PyTorch gets its best case: a fused optimizer where it has one, denormals flushed, channels-last
+images, and batches that are already floats on the device. Our own figures include gathering each
+batch and moving it there. Both compute in plain float32.
 """
 
+import argparse
 import gzip
 import json
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import nn
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
-BATCH = 128
-WARM_UP = 50
-STEPS = 400
 
 
 def read_idx(name: str, header_bytes: int) -> torch.Tensor:
@@ -23,29 +24,98 @@ def read_idx(name: str, header_bytes: int) -> torch.Tensor:
     return torch.frombuffer(values, dtype=torch.uint8)
 
 
+def load(synthetic: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    if synthetic:
+        return torch.randn(6400, 1, 28, 28), torch.randint(10, (6400,))
+    images = read_idx("train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255
+    return images, read_idx("train-labels-idx1-ubyte.gz", 8).long()
+
+
+def mlp(device: str) -> tuple[nn.Module, torch.optim.Optimizer, int]:
+    model = nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(784, 256),
+        nn.ReLU(inplace=True),
+        nn.Linear(256, 128),
+        nn.ReLU(inplace=True),
+        nn.Linear(128, 10),
+    ).to(device)
+    fastest = {"fused" if device == "cpu" else "foreach": True}
+    weights = model.parameters()
+    return model, torch.optim.Adagrad(weights, 0.02, initial_accumulator_value=1e-4, **fastest), 128
+
+
+def cnn(device: str) -> tuple[nn.Module, torch.optim.Optimizer, int]:
+    model = nn.Sequential(
+        nn.Conv2d(1, 32, 3),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(32, 64, 3),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(2),
+        nn.Dropout(0.25),
+        nn.Flatten(),
+        nn.Dropout(0.5),
+        nn.Linear(9216, 10),
+    ).to(device, memory_format=torch.channels_last)
+    return model, torch.optim.Adam(model.parameters(), fused=True, capturable=device != "cpu"), 100
+
+
+Step = Callable[[torch.Tensor, torch.Tensor], None]
+
+
+def as_graph(step: Step, images: torch.Tensor, labels: torch.Tensor) -> Step:
+    images, labels = images.clone(), labels.clone()
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step(images, labels)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(images, labels)
+
+    def replay(next_images: torch.Tensor, next_labels: torch.Tensor) -> None:
+        images.copy_(next_images)
+        labels.copy_(next_labels)
+        graph.replay()
+
+    return replay
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=["mlp", "cnn"], default="mlp")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--graph", action="store_true")
+    parser.add_argument("--synthetic", action="store_true")
+    parser.add_argument("--repeats", type=int, default=500)
+    flags = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    images = (read_idx("train-images-idx3-ubyte.gz", 16).view(-1, 784) / 255).split(BATCH)
-    labels = read_idx("train-labels-idx1-ubyte.gz", 8).long().split(BATCH)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(784, 256),
-        torch.nn.ReLU(inplace=True),
-        torch.nn.Linear(256, 128),
-        torch.nn.ReLU(inplace=True),
-        torch.nn.Linear(128, 10),
-    )
-    optimizer = torch.optim.Adagrad(
-        model.parameters(), lr=0.02, initial_accumulator_value=1e-4, fused=True
-    )
-    times = []
-    for step in range(WARM_UP + STEPS):
-        start = time.perf_counter()
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+
+    model, optimizer, batch = (mlp if flags.model == "mlp" else cnn)(flags.device)
+    images, labels = (each.to(flags.device).split(batch)[:-1] for each in load(flags.synthetic))
+
+    def eager(inputs: torch.Tensor, answers: torch.Tensor) -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(images[step]), labels[step]).backward()
+        nn.functional.cross_entropy(model(inputs), answers).backward()
         optimizer.step()
-        times.append(time.perf_counter() - start)
-    median_ms = 1000 * statistics.median(times[WARM_UP:])
+
+    step = as_graph(eager, images[0], labels[0]) if flags.graph else eager
+    in_a_row = 1 if flags.device == "cpu" else 50  # As `easgd bench step` times them.
+    runs = -(-flags.repeats // in_a_row)
+    times = []
+    for run in range(runs // 10 + 1 + runs):
+        start = time.perf_counter()
+        for index in range(run * in_a_row, (run + 1) * in_a_row):
+            step(images[index % len(images)], labels[index % len(images)])
+        if flags.device == "cuda":
+            torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) / in_a_row)
+    median_ms = 1000 * statistics.median(times[-runs:])
     print(json.dumps({"median_ms": median_ms, "version": torch.__version__}))
 
 

@@ -1,8 +1,9 @@
 #include "cli/commands.h"
 #include "cli/local_job.h"
+#include "easgd/base/log.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/metrics/timings.h"
-#include "worker/training/trainer.h"
+#include "worker/training/replica.h"
 
 namespace easgd::cli {
 namespace {
@@ -16,16 +17,24 @@ ExitCode bench_step(const Flags& flags) {
   const worker::Dataset data = recipe.load(worker::Split::kTrain);
   worker::Batches batches(data, train.seed, 0, 1);
 
-  const worker::DeviceChoice choice = worker::choose_device(recipe.job());
-  const auto device = worker::open_device(choice);
-  worker::Replica replica = worker::make_replica(recipe, *device, 0);
+  const worker::DeviceChoice& choice = recipe.device();
+  if (!choice.warning.empty()) log::warning(choice.warning);
+  worker::Replica replica(recipe,
+                          worker::open_devices(choice, recipe.job().settings.network.timeout), 0);
   recipe.make_model()->initialize(replica.weights().data(), train.seed);
   replica.store_weights();
-  Figures figures = time_repeats(repeats, [&] {
-    replica.compute_gradients(batches);
-    replica.update({});
+  // A GPU works behind the host, so its steps are timed in runs that end in a wait.
+  const int in_a_row = choice.gpus.empty() ? 1 : 50;
+  Figures figures = time_repeats((repeats + in_a_row - 1) / in_a_row, [&] {
+    for (int i = 0; i < in_a_row; ++i) {
+      replica.compute_gradients(batches);
+      replica.update({});
+    }
+    replica.device().synchronize();
   });
-  const auto& running = replica.score(true);
+  for (auto& figure : figures) figure.second /= in_a_row;
+  const worker::Measures running = replica.measures(true);
+  figures.emplace_back("gpus", choice.gpus.size());
   figures.emplace_back("threads", choice.threads);
   figures.emplace_back("mean_loss", running.score.loss_sum / static_cast<double>(running.samples));
   print_figures(flags, figures);

@@ -12,7 +12,9 @@ struct Command {
 
 Command train_command();
 Command plan_command();
+Command devices_command();
 Command bench_exchange_command();
+Command bench_update_command();
 Command bench_step_command();
 
 }  // namespace easgd::cli

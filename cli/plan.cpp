@@ -111,6 +111,7 @@ ExitCode plan(const Flags& flags) {
   Job job = planned_job(flags);
   const Task task = job.task;
   if (!job.roles.rank_of(task)) job.task = job.roles.trainers.front();  // Whose replica is shown.
+  job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
   const Registries registries = Registries::built_in();
   worker::Recipe recipe(job, registries);
   if (flags.has("json")) {

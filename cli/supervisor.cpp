@@ -50,7 +50,8 @@ bool was_stopped(const Children::Exit& exit) {
 Verdict verdict_on(const Children::Exit& exit) {
   if (was_stopped(exit)) return {stop_exit_code()};
   if (exit.signal != 0) {
-    return {ExitCode::kFailed,
+    // A kill comes from outside, so a restart may help; a crash would only recur.
+    return {exit.signal == SIGKILL ? ExitCode::kPeerUnreachable : ExitCode::kFailed,
             fmt::format("{} was killed by signal {} ({}){}", exit.name, exit.signal,
                         ::strsignal(exit.signal),
                         exit.signal == SIGKILL ? ", perhaps for lack of memory" : "")};
@@ -87,6 +88,7 @@ Verdict supervise(Children& children, const Address& first_server, Console& cons
     }
     if (kill_at && Clock::now() > *kill_at) children.signal_all(SIGKILL);
   }
+  verdict.done = onlooker.progress().done();
   return verdict;
 }
 

@@ -9,7 +9,6 @@
 #include "easgd/metrics/summary.h"
 #include "easgd/transport/listen.h"
 #include "worker/chief/run_store.h"
-#include "worker/training/device_choice.h"
 
 namespace easgd::cli {
 namespace {
@@ -21,11 +20,8 @@ std::string counted(std::size_t count, const char* noun) {
 
 /// Finds here, once, what would otherwise stop every child with the same message.
 void check_before_launch(worker::Recipe& recipe) {
-  Job job = recipe.job();
-  for (const Task& task : recipe.job().roles.trainers) {
-    job.task = task;
-    worker::choose_device(job);
-  }
+  const Job& job = recipe.job();
+  for (const Task& task : job.roles.trainers) recipe.device_of(task);
   recipe.check_memory(job.roles.trainers.size());
   recipe.load(worker::Split::kTrain);
   if (recipe.has_eval()) recipe.load(worker::Split::kEval);
@@ -36,7 +32,7 @@ Address launch(Children& children, const Flags& flags, const Roles& roles,
                const RunDirectory& run) {
   // Servers inherit sockets that already listen, so that nobody can take their ports in between.
   std::vector<Descriptor> sockets;
-  std::vector<std::string> common{flags.operand(), "--quiet", "--run-dir=" + run.path()};
+  std::vector<std::string> common{run.config_file(), "--quiet", "--run-dir=" + run.path()};
   for (const auto* tasks : {&roles.servers, &roles.trainers}) {
     std::vector<std::string> addresses;
     while (addresses.size() < tasks->size()) {
@@ -45,7 +41,7 @@ Address launch(Children& children, const Flags& flags, const Roles& roles,
     }
     common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
   }
-  for (const std::string& assignment : flags.texts("set")) common.push_back("--set=" + assignment);
+
   if (flags.has("resume")) common.emplace_back("--resume");
 
   for (const auto* tasks : {&roles.servers, &roles.trainers}) {
@@ -107,6 +103,16 @@ ExitCode train(const Flags& flags) {
       counted(job.roles.trainers.size(), "worker"), job.settings.elastic.communication_period,
       recipe.moving_rate()));
   console.say("Run directory: " + run.path());
+  for (const Task& task : job.roles.trainers) {
+    const worker::DeviceChoice choice = recipe.device_of(task);
+    if (choice.gpus.empty()) {
+      console.say(
+          fmt::format("Workers run on the CPU, with {} each.", counted(choice.threads, "thread")));
+      break;
+    }
+    console.say(fmt::format("{} runs on {} ({}).", short_name(task), worker::describe(choice),
+                            kernels::gpu_module().survey().gpus.at(choice.gpus.front()).name));
+  }
   if (job.settings.placement.log_device_placement) {
     for (const std::string& line : recipe.layout().describe()) console.say(line);
   }
@@ -118,7 +124,7 @@ ExitCode train(const Flags& flags) {
   if (!verdict.failure.empty()) {
     console.complain(
         fmt::format("The job failed: {}. Its logs are in {}/logs.", verdict.failure, run.path()));
-    mark_summary_failed(run.summary_file(), verdict.failure);
+    mark_summary_failed(run.summary_file(), verdict.failure, verdict.done);
     return verdict.code;
   }
   if (summary) tell_result(console, *summary, run);

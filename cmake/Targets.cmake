@@ -2,21 +2,23 @@
 # USES names our own targets and DEPENDS third-party ones. A source that includes a header from a
 # top-level folder which USES does not reach fails the build, so dependencies point inward.
 
-function(_easgd_configure target)
+set(EASGD_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                   -Wno-missing-field-initializers $<$<BOOL:${EASGD_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+  list(APPEND EASGD_WARNINGS -Wno-restrict)  # False alarms in std::string.
+endif()
+
+function(easgd_configure target)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;DEPENDS" ${ARGN})
   target_sources(${target} PRIVATE ${ARG_SOURCES})
   target_link_libraries(${target} PUBLIC ${ARG_USES} PRIVATE ${ARG_DEPENDS})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_features(${target} INTERFACE cxx_std_20)
   target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
-    -Wno-missing-field-initializers $<$<BOOL:${EASGD_WERROR}>:-Werror>)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
-    target_compile_options(${target} PRIVATE -Wno-restrict)  # False alarms in std::string.
-  endif()
+    "$<$<COMPILE_LANGUAGE:CXX>:${EASGD_WARNINGS}>")
 
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  set(folders ${folder})
+  string(REGEX REPLACE "/.*" "" folders ${folder})
   foreach(used IN LISTS ARG_USES)
     get_target_property(reached ${used} EASGD_FOLDERS)
     list(APPEND folders ${reached})
@@ -24,7 +26,9 @@ function(_easgd_configure target)
   list(REMOVE_DUPLICATES folders)
   set_target_properties(${target} PROPERTIES EASGD_FOLDERS "${folders}")
   list(JOIN folders "|" allowed)
-  list(JOIN ARG_SOURCES "|" sources)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources EXCLUDE REGEX "^[$]<")
+  list(JOIN sources "|" sources)
   add_custom_command(TARGET ${target} PRE_LINK VERBATIM
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND ${CMAKE_COMMAND} "-DALLOWED=${allowed}" "-DSOURCES=${sources}"
@@ -33,10 +37,10 @@ endfunction()
 
 function(easgd_library target)
   add_library(${target} STATIC)
-  _easgd_configure(${target} ${ARGN})
+  easgd_configure(${target} ${ARGN})
 endfunction()
 
 function(easgd_program target)
   add_executable(${target})
-  _easgd_configure(${target} ${ARGN})
+  easgd_configure(${target} ${ARGN})
 endfunction()

@@ -4,10 +4,15 @@ easgd_library(easgd_kernels
   DEPENDS third_party::hwy)
 
 easgd_library(easgd_cpu
-  SOURCES host_device.cpp cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
+  SOURCES gpu_module.cpp host_device.cpp
+          cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
           cpu/elementwise.cpp cpu/max_pool.cpp cpu/primitive.cpp cpu/sparse_gradient.cpp
   USES easgd_kernels
-  DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX)
+  DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+if(EASGD_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
 
 if(EASGD_BUILD_TESTS)
   easgd_library(easgd_reference

@@ -32,10 +32,11 @@ class Buffer {
 template <class T>
 class Mirror {
  public:
-  Mirror(Device& device, std::size_t count)
+  /// Without `on_host`, a device with its own memory gets the only array.
+  Mirror(Device& device, std::size_t count, bool on_host = true)
       : device_(&device),
-        count_(count),
-        host_(device, count, Memory::kHost),
+        count_(on_host || device.shares_host_memory() ? count : 0),
+        host_(device, count_, Memory::kHost),
         remote_(device.shares_host_memory() ? Buffer<T>() : Buffer<T>(device, count)) {}
 
   std::span<T> host() const { return {host_.data(), count_}; }

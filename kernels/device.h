@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "kernels/layer.h"
@@ -48,9 +50,26 @@ class Device {
   /// Blocks the host until every stream is empty.
   virtual void synchronize() = 0;
 
+  /// Wraps work that enqueues the same arithmetic, with the same arguments, each time it is called.
+  /// A GPU replays it as a graph, so the work may neither allocate, wait nor use other streams.
+  virtual std::function<void()> repeatable(std::function<void()> work) = 0;
+
   virtual void update(const Update& update) = 0;
+  /// *sum += Σ values²
+  virtual void add_squares(const float* values, std::size_t count, double* sum) = 0;
   virtual std::unique_ptr<Layer> make_layer(const LayerShape& shape) = 0;
   virtual void softmax_cross_entropy(const Loss& loss) = 0;
+};
+
+/// Operations over several devices, with one array on each, enqueued on their compute streams. If
+/// a device fails or hangs, these and the devices' own waits throw within a deadline.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+  /// Every array becomes their mean, bit for bit the same.
+  virtual void average(std::span<float* const> arrays, std::size_t count) = 0;
+  /// Every array becomes the first.
+  virtual void broadcast(std::span<float* const> arrays, std::size_t count) = 0;
 };
 
 }  // namespace easgd::kernels

@@ -12,6 +12,7 @@ class HostDevice : public Device {
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
   std::unique_ptr<Event> make_event() override;
   void synchronize() override {}
+  std::function<void()> repeatable(std::function<void()> work) override { return work; }
 };
 
 }  // namespace easgd::kernels

@@ -6,7 +6,7 @@
 namespace easgd::ps {
 namespace {
 
-constexpr std::size_t kMaxFormerHolders = 64;
+constexpr std::size_t kMaxRemembered = 64;
 
 std::uint64_t excess(std::uint64_t of, std::uint64_t over) { return of > over ? of - over : 0; }
 
@@ -19,8 +19,9 @@ Seat::Verdict Seat::admit(const protocol::Heartbeat& heartbeat, Instant now) {
       return Verdict::kDuplicate;
     }
     if (is_working(now)) {
-      if (std::exchange(challenger_, incarnation) != incarnation) challenged_at_ = now;
-      return heard_at_ > challenged_at_ + protocol::kLease ? Verdict::kDuplicate : Verdict::kWait;
+      if (challengers_.size() > kMaxRemembered) challengers_.clear();
+      const Instant since = challengers_.try_emplace(incarnation, now).first->second;
+      return heard_at_ > since + protocol::kLease ? Verdict::kDuplicate : Verdict::kWait;
     }
     hand_over(incarnation);
     heard_at_ = now;
@@ -35,7 +36,7 @@ Seat::Verdict Seat::admit(const protocol::Heartbeat& heartbeat, Instant now) {
 }
 
 void Seat::hand_over(std::uint64_t incarnation) {
-  if (former_holders_.size() == kMaxFormerHolders) former_holders_.erase(former_holders_.begin());
+  if (former_holders_.size() == kMaxRemembered) former_holders_.erase(former_holders_.begin());
   former_holders_.push_back(std::exchange(incarnation_, incarnation));
   earlier_work_ += std::exchange(presence_, {}).work;
   nonce_ = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -45,8 +45,7 @@ class Seat {
   protocol::Work earlier_work_;
   /// Their delayed messages must not take the seat back, which would reset the reply log.
   std::vector<std::uint64_t> former_holders_;
-  std::uint64_t challenger_ = 0;
-  Instant challenged_at_;
+  std::map<std::uint64_t, Instant> challengers_;  ///< Since when each has waited.
 };
 
 /// The trainers of one generation, and their shares of its budget.

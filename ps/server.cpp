@@ -75,6 +75,7 @@ ExitCode serve(ShardOptions options, Descriptor socket) {
     listener.serve(kCheckInterval, answer);
     const Instant now = Clock::now();
     if (now < next_check) continue;
+    if (now - next_check > kSuspension) shard.wake(now);
     next_check = now + kCheckInterval;
     if (stop_requested()) shard.interrupt();
     if (const auto end = shard.end(now)) return report(*end, shard);

@@ -100,8 +100,8 @@ std::optional<std::string> Shard::mismatch(const Heartbeat& heartbeat) const {
   }
   if (theirs.layout_hash != shape_.layout_hash || theirs.shard_size != shape_.shard_size) {
     return fmt::format(
-        "its model or placement differs from the job's ({} weights on this server, against {}); "
-        "give every task the same `model` and `placement`",
+        "its model, placement or batch differs from the job's ({} weights on this server, against "
+        "{}); give every task the same `model`, `placement` and `train.batch_size`",
         theirs.shard_size, shape_.shard_size);
   }
   return std::nullopt;

@@ -38,6 +38,8 @@ class Shard {
   std::optional<protocol::Message> receive(protocol::Message message, Instant now);
   /// Asks the job to save and end.
   void interrupt();
+  /// Call it after the process was suspended, which is not its peers' silence.
+  void wake(Instant now) { heard_at_ = now; }
   /// Set once the process should exit.
   std::optional<End> end(Instant now) const;
   /// Whom the shard waits for, if anyone.

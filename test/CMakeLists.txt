@@ -2,7 +2,8 @@ easgd_program(easgd-tests
   SOURCES
     support/allocations.cpp support/checks.cpp support/kernel_table.cpp support/live_center.cpp
     support/sim_cluster.cpp support/small_net.cpp
-    unit/config_test.cpp unit/data_test.cpp unit/exchange_test.cpp unit/kernel_test.cpp
+    unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
+    unit/exchange_test.cpp unit/kernel_test.cpp
     unit/membership_test.cpp unit/property_test.cpp unit/quadratic_test.cpp unit/storage_test.cpp
     unit/training_test.cpp unit/vectors_test.cpp
   USES easgd_ps easgd_worker easgd_reference
@@ -21,12 +22,28 @@ foreach(suite config data exchange kernels membership properties quadratic stora
 endforeach()
 set_tests_properties(properties PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
 
+add_test(NAME cuda.real_gpu COMMAND easgd-tests "[cuda]")
+set_tests_properties(cuda.real_gpu PROPERTIES LABELS cuda TIMEOUT 600
+                     SKIP_REGULAR_EXPRESSION "SKIPPED, no GPU")
+
 find_program(PYTEST NAMES pytest-3 pytest)
+# Further arguments go into the test's environment. Without pytest it is listed as disabled.
+function(add_pytest name label file)
+  add_test(NAME ${name} COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${file}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/test)
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 600
+    ENVIRONMENT "EASGD_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONDONTWRITEBYTECODE=1;${ARGN}"
+    DISABLED $<NOT:$<BOOL:${PYTEST}>>)
+endfunction()
+
 foreach(suite bad_input by_hand fashion_mnist launcher plan resume stopping)
-  add_test(NAME processes.${suite}
-           COMMAND ${PYTEST} -q -rs -p no:cacheprovider processes/test_${suite}.py
-           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(processes.${suite} PROPERTIES LABELS processes TIMEOUT 600
-    ENVIRONMENT "EASGD_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONDONTWRITEBYTECODE=1"
-    SKIP_REGULAR_EXPRESSION "SKIPPED" DISABLED $<NOT:$<BOOL:${PYTEST}>>)
+  add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
+set_tests_properties(processes.fashion_mnist PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+
+if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_subdirectory(cuda)
+else()
+  add_test(NAME cuda.stand_in COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: needs nvcc, cuDNN, NCCL and g++")
+  set_tests_properties(cuda.stand_in PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION "SKIPPED")
+endif()

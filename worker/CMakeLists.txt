@@ -5,10 +5,10 @@ easgd_library(easgd_worker
     data/synthetic_source.cpp
     models/layer_config.cpp models/layer_model.cpp
     training/device_choice.cpp training/exchanger.cpp training/optimizer_file.cpp
-    training/replica.cpp training/trainer.cpp
+    training/rank.cpp training/replica.cpp training/trainer.cpp
     recipe.cpp worker_main.cpp
   USES easgd_core easgd_cpu
-  DEPENDS fmt::fmt Threads::Threads ZLIB::ZLIB)
+  DEPENDS fmt::fmt Threads::Threads third_party::xxhash ZLIB::ZLIB)
 add_library(easgd::worker ALIAS easgd_worker)
 
 easgd_program(easgd-worker SOURCES main.cpp USES easgd_worker)

@@ -1,6 +1,7 @@
 #include "worker/recipe.h"
 
 #include <fmt/core.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,10 +9,11 @@
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
+#include "easgd/config/node.h"
 #include "easgd/optimizers/built_in.h"
+#include "easgd/optimizers/fused_optimizer.h"
 #include "worker/models/device_model.h"
 #include "worker/models/layer_model.h"
-#include "worker/training/device_choice.h"
 
 namespace easgd {
 
@@ -46,7 +48,8 @@ Recipe::Recipe(Job job, const Registries& registries)
       data_(make_data_source(data_options_)) {
   data_options_.has("class_names");
   data_options_.reject_unknown();
-  const std::size_t slots = make_optimizer()->slots().size();
+  const auto optimizer = make_optimizer();
+  const std::size_t slots = optimizer->slots().size();
 
   if (!model_options_.has("input")) {
     config::assign(job_.config, "model.input=" + format_shape(data_->outline().sample_shape));
@@ -58,9 +61,14 @@ Recipe::Recipe(Job job, const Registries& registries)
     model_options_.fail("input", "give the sides of one sample, of at most 2^30 values in all");
   }
 
-  VariableRegistry variables(choose_device(job_).spec);
-  const auto model = declare_model(variables);
+  const auto model = make_model();
   job_.config.reject_unknown();
+  const auto* on_device = dynamic_cast<const DeviceModel*>(model.get());
+  host_only_ =
+      on_device == nullptr || dynamic_cast<const FusedOptimizer*>(optimizer.get()) == nullptr;
+  device_ = device_of(job_.task);
+  VariableRegistry variables(device_.spec);
+  declare_model(variables);
   classes_ = model->classes();
   check_classes();
   if (variables.variables().empty()) model_options_.fail("", "the model declares no variables");
@@ -71,21 +79,41 @@ Recipe::Recipe(Job job, const Registries& registries)
   if (!train.epochs && !train.steps) {
     train_options.fail("", "say how long to train, with `epochs` or `steps`");
   }
-  if (const auto* on_device = dynamic_cast<const DeviceModel*>(model.get())) {
+  if (on_device != nullptr) {
     row += static_cast<double>(on_device->activations_per_row());
   }
-  const double activations = row * train.batch_size;
+  const double activations = row * train.samples_a_step();
   if (activations >= kMaxActivations) {
     train_options.fail("batch_size", fmt::format("needs over 2^31 activations; make it at most {}",
-                                                 std::floor((kMaxActivations - 1) / row)));
+                                                 std::floor(train.batch_size *
+                                                            (kMaxActivations - 1) / activations)));
   }
   // Weights, gradients, the staging buffer and the optimizer's slots.
   replica_bytes_ =
       ((3 + slots) * layout_->arena_size() + static_cast<std::size_t>(activations)) * sizeof(float);
 }
 
+DeviceChoice Recipe::device_of(const Task& task) const {
+  Job as_task = job_;
+  as_task.task = task;
+  return choose_device(as_task, host_only_);
+}
+
 double Recipe::moving_rate() const {
   return job_.settings.elastic.moving_rate(job_.roles.trainers.size());
+}
+
+LinkOptions Recipe::link_options(std::uint32_t rank) const {
+  // The budget is dealt out in steps, so they must be of one size. Periods and optimizers may
+  // differ.
+  std::string shared = std::to_string(job_.settings.train.samples_a_step());
+  for (const auto& [key, value] : config::flatten(model_options_.node()))
+    shared += fmt::format("\n{}={}", key, value);
+  return {.sender = {rank, fresh_id()},
+          .trainers = static_cast<std::uint32_t>(job_.roles.trainers.size()),
+          .device = device_.spec.to_string(),
+          .settings_hash = XXH64(shared.data(), shared.size(), 0),
+          .timeout = job_.settings.network.timeout};
 }
 
 std::unique_ptr<Model> Recipe::declare_model(VariableRegistry& variables) {
@@ -132,7 +160,7 @@ void Recipe::check_memory(std::size_t workers_on_this_host) const {
   const auto needed =
       static_cast<double>(replica_bytes_) * static_cast<double>(workers_on_this_host);
   const auto memory = static_cast<double>(physical_memory_bytes());
-  if (needed <= memory) return;
+  if (needed <= memory || !device_.gpus.empty()) return;  // A GPU reports its own lack.
   model_options_.fail(
       "", fmt::format("needs {} on this machine ({} a worker), which has {}; make the "
                       "model or the batch smaller",
@@ -147,8 +175,8 @@ std::uint64_t Recipe::steps_left(const protocol::Work& done) {
   if (train.epochs) {
     const double samples =
         std::round(*train.epochs * static_cast<double>(data_->outline().samples));
-    left =
-        std::min(left, std::ceil((samples - static_cast<double>(done.samples)) / train.batch_size));
+    left = std::min(
+        left, std::ceil((samples - static_cast<double>(done.samples)) / train.samples_a_step()));
   }
   return static_cast<std::uint64_t>(std::max(left, 0.0));
 }

@@ -3,11 +3,13 @@
 #include <memory>
 #include <optional>
 
+#include "easgd/client/shard_link.h"
 #include "easgd/config/job.h"
 #include "easgd/protocol/messages.h"
 #include "easgd/variables/layout.h"
 #include "easgd/worker.h"
 #include "worker/data/source.h"
+#include "worker/training/device_choice.h"
 
 namespace easgd::worker {
 
@@ -23,6 +25,12 @@ class Recipe {
   const Layout& layout() const { return *layout_; }
   const Shape& sample_shape() const { return sample_shape_; }
   double moving_rate() const;
+  /// Where this process's replica runs, and where that of another task of this host would.
+  const DeviceChoice& device() const { return device_; }
+  DeviceChoice device_of(const Task& task) const;
+
+  /// For this task's client of the given rank.
+  LinkOptions link_options(std::uint32_t rank) const;
 
   std::unique_ptr<Model> make_model();
   std::unique_ptr<Optimizer> make_optimizer();
@@ -47,6 +55,8 @@ class Recipe {
   std::unique_ptr<DataSource> data_;
   Shape sample_shape_;
   int classes_ = 0;
+  bool host_only_ = false;
+  DeviceChoice device_;
   std::optional<Layout> layout_;
   std::size_t replica_bytes_ = 0;
 };

@@ -8,6 +8,10 @@ using Clock = std::chrono::steady_clock;
 using Instant = Clock::time_point;
 using Duration = Clock::duration;
 
+/// A loop that should turn every second and took this long was suspended, and must not blame its
+/// peers for the silence.
+inline constexpr Duration kSuspension = std::chrono::seconds(3);
+
 inline double to_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }

@@ -34,11 +34,11 @@ ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shar
     : options_(std::move(options)),
       layout_(&layout),
       name_(std::move(name)),
-      heartbeat_{
-          .sender = options_.sender,
-          .shape = {layout.hash(), layout.shard_size(shard), static_cast<std::uint32_t>(shard),
-                    static_cast<std::uint32_t>(layout.shard_count()), options_.trainers},
-          .device = options_.device},
+      heartbeat_{.sender = options_.sender,
+                 .shape = {layout.hash() ^ options_.settings_hash, layout.shard_size(shard),
+                           static_cast<std::uint32_t>(shard),
+                           static_cast<std::uint32_t>(layout.shard_count()), options_.trainers},
+                 .device = options_.device},
       heard_at_(now),
       next_heartbeat_(now),
       reconnected_at_(now) {}
@@ -125,6 +125,7 @@ void ShardLink::fail(const std::string& message, ExitCode code) {
 }
 
 void ShardLink::tick(Instant now, LinkEffects& out) {
+  if (now - next_heartbeat_ > kSuspension) heard_at_ = now;
   if (!failure_ && silence(now) > options_.timeout) {
     fail(fmt::format("{} has not answered for {:.0f} s; check that easgd-ps is running there and "
                      "can be reached, or raise network.timeout_seconds",

@@ -15,6 +15,7 @@ struct LinkOptions {
   protocol::Sender sender;
   std::uint32_t trainers = 1;
   std::string device;
+  std::uint64_t settings_hash = 0;  ///< Of whatever else all clients must agree on.
   Duration timeout = std::chrono::seconds(300);
   /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
   std::size_t chunk_bytes = std::size_t{512} << 10U;

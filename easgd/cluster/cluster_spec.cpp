@@ -97,7 +97,10 @@ DeviceSpec ClusterSpec::parse_device(std::string_view text) const {
         task ? "lists it as " + task->device().to_string() : std::string("has no task there")));
   }
   if (items.size() > 1) {
-    lessons.insert(lessons.begin(), fmt::format("one device belongs here, not {}", items.size()));
+    lessons.insert(
+        lessons.begin(),
+        fmt::format("one device belongs here, not {} (a worker's several GPUs go in train.devices)",
+                    items.size()));
   }
   if (!lessons.empty()) throw InputError(fmt::format("{}. {}", join(lessons, ". "), kRemedy));
   return DeviceSpec::parse(text);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "easgd/base/text.h"
 #include "easgd/config/blame.h"
 
@@ -49,14 +51,28 @@ ElasticSettings read_elastic(Options options) {
   return elastic;
 }
 
-DeviceSpec read_device(Options& options, const ClusterSpec& cluster) {
-  const std::string text = join(options.texts("device"), ",");
-  DeviceSpec device = config::blame(options, "device", [&] { return cluster.parse_device(text); });
+DeviceSpec read_device(Options& options, const char* key, const std::string& text,
+                       const ClusterSpec& cluster) {
+  DeviceSpec device = config::blame(options, key, [&] { return cluster.parse_device(text); });
   if (device.device_type && device.device_type != "CPU" && device.device_type != "GPU") {
-    options.fail("device", fmt::format("a worker cannot run on a {}; write auto, /cpu:0 or /gpu:0",
-                                       *device.device_type));
+    options.fail(key, fmt::format("a worker cannot run on a {}; write auto, /cpu:0 or /gpu:0",
+                                  *device.device_type));
   }
   return device;
+}
+
+std::vector<DeviceSpec> read_group(Options& options, const ClusterSpec& cluster) {
+  std::vector<DeviceSpec> devices;
+  std::set<int> indices;
+  for (const std::string& text : options.texts("devices")) {
+    const DeviceSpec& device = devices.emplace_back(read_device(options, "devices", text, cluster));
+    if (device.device_type == "GPU" && device.device_index) indices.insert(*device.device_index);
+  }
+  if (devices.empty() || devices.size() > 64 ||
+      (devices.size() > 1 && indices.size() != devices.size())) {
+    options.fail("devices", "list up to 64 different GPUs, such as [/gpu:0, /gpu:1]");
+  }
+  return devices;
 }
 
 TrainSettings read_train(Options options, const ClusterSpec& cluster) {
@@ -65,11 +81,21 @@ TrainSettings read_train(Options options, const ClusterSpec& cluster) {
   if (options.has("epochs")) train.epochs = options.number("epochs", {0, 1e6, true});
   if (options.has("steps")) train.steps = options.integer("steps", {1, 1e12});
   train.seed = options.integer("seed", Range::at_least(0), 1);
-  if (!is_auto(options, "device")) train.device = read_device(options, cluster);
+  if (!is_auto(options, "device")) {
+    train.devices = {read_device(options, "device", join(options.texts("device"), ","), cluster)};
+  }
+  if (options.has("devices")) {
+    if (!train.devices.empty())
+      options.fail("devices", "train.device is also set; keep one of them");
+    train.devices = read_group(options, cluster);
+    train.device_key = "devices";
+  }
   if (!is_auto(options, "threads")) {
     train.threads = or_words("auto", [&] { return options.integer("threads", {1, 1024}); });
   }
-  options.choice("precision", {"fp32"}, "fp32");
+  const std::string precision = options.choice("precision", {"fp32", "tf32", "bf16"}, "fp32");
+  if (precision == "tf32") train.precision = kernels::Precision::kTf32;
+  if (precision == "bf16") train.precision = kernels::Precision::kBf16;
   train.chief_trains = options.flag("chief_trains", false);
   return train;
 }

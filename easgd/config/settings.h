@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 #include "easgd/cluster.h"
 #include "easgd/options.h"
 #include "easgd/variables/placement.h"
+#include "kernels/gpu_module.h"
 
 namespace easgd {
 
@@ -23,13 +25,18 @@ struct ElasticSettings {
 };
 
 struct TrainSettings {
-  int batch_size = 0;
+  int batch_size = 0;  ///< For each of `devices`.
   std::optional<double> epochs;
   std::optional<std::uint64_t> steps;
   std::uint64_t seed = 0;
-  std::optional<DeviceSpec> device;  ///< Unset for `auto`.
-  std::optional<int> threads;        ///< Unset for `auto`.
+  std::vector<DeviceSpec> devices;    ///< None for `auto`; several are GPUs with indices.
+  std::string device_key = "device";  ///< The key that gave them.
+  kernels::Precision precision = kernels::Precision::kFp32;
+  std::optional<int> threads;  ///< Unset for `auto`.
   bool chief_trains = false;
+
+  /// A worker's whole batch, which is the same if it has to fall back to the CPU.
+  int samples_a_step() const { return batch_size * std::max(1, static_cast<int>(devices.size())); }
 };
 
 struct PlacementSettings {

@@ -40,6 +40,10 @@ double Progress::loss() const { return gain(&Work::loss_sum) / gain(&Work::score
 double Progress::accuracy() const { return gain(&Work::correct) / gain(&Work::scored); }
 double Progress::samples_per_second() const { return gain(&Work::samples) / gain(&Work::seconds); }
 
+double Progress::gradient_norm() const {
+  return std::sqrt(gain(&Work::squared_norms) / gain(&Work::norms));
+}
+
 std::string Progress::figures() const {
   if (!has_figures()) return "starting";
   const double steps_left = static_cast<double>(total_steps_) - static_cast<double>(done_.steps);

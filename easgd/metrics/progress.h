@@ -21,6 +21,8 @@ class Progress {
   double loss() const;
   double accuracy() const;
   double samples_per_second() const;
+  /// The root mean square of those measured; NaN if there were none.
+  double gradient_norm() const;
 
   /// "loss 0.412  accuracy 85.2%  151,000 samples/s  0:03 left"
   std::string figures() const;

@@ -82,8 +82,9 @@ std::optional<Summary> read_summary(const std::string& path) {
   }
 }
 
-void mark_summary_failed(const std::string& path, const std::string& reason) {
-  if (!read_summary(path)) write_summary(path, {});
+void mark_summary_failed(const std::string& path, const std::string& reason,
+                         const protocol::Work& done) {
+  if (!read_summary(path)) write_summary(path, {.work = done});
   Json json = Json::parse(read_file(path));
   json["status"] = "failed";
   json["reason"] = reason;

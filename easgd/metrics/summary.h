@@ -37,7 +37,9 @@ void write_summary(const std::string& path, const Summary& summary);
 /// The outcome, reason, work and evaluation. Nothing if the file is missing or damaged.
 std::optional<Summary> read_summary(const std::string& path);
 
-/// Records a failure that the chief could not, keeping whatever else the file holds.
-void mark_summary_failed(const std::string& path, const std::string& reason);
+/// Records a failure that the chief could not, keeping whatever else the file holds. If there
+/// is none, it is made from `done`.
+void mark_summary_failed(const std::string& path, const std::string& reason,
+                         const protocol::Work& done);
 
 }  // namespace easgd

@@ -38,6 +38,8 @@ Work& Work::operator+=(const Work& other) {
   scored += other.scored;
   loss_sum += other.loss_sum;
   correct += other.correct;
+  norms += other.norms;
+  squared_norms += other.squared_norms;
   seconds += other.seconds;
   stall_seconds += other.stall_seconds;
   return *this;

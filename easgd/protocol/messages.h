@@ -73,6 +73,8 @@ struct Work {
   std::uint64_t scored = 0;  ///< Samples in `loss_sum` and `correct`, which may lag.
   double loss_sum = 0;
   double correct = 0;
+  std::uint64_t norms = 0;  ///< Gradients in `squared_norms`.
+  double squared_norms = 0;
   double seconds = 0;
   double stall_seconds = 0;
 

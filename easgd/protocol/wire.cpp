@@ -50,8 +50,8 @@ void serialize(Archive& archive, Sender& m) {
 
 template <class Archive>
 void serialize(Archive& archive, Work& m) {
-  archive(m.steps, m.samples, m.exchanges, m.wire_bytes, m.scored, m.loss_sum, m.correct, m.seconds,
-          m.stall_seconds);
+  archive(m.steps, m.samples, m.exchanges, m.wire_bytes, m.scored, m.loss_sum, m.correct, m.norms,
+          m.squared_norms, m.seconds, m.stall_seconds);
 }
 
 template <class Archive>

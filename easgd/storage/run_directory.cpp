@@ -33,6 +33,11 @@ RunDirectory RunDirectory::make_fresh(const std::string& config_path) {
 }
 
 Descriptor RunDirectory::claim() const {
+  if (file_exists(config_file()) && !file_exists(checkpoints()) && !file_exists(path_ + "/.lock")) {
+    throw InputError(
+        fmt::format("{} is not a run's, and would be overwritten; name a new folder with --run-dir",
+                    config_file()));
+  }
   for (const char* folder : {"", "/checkpoints", "/logs"}) make_folder(path_ + folder);
   Descriptor lock(::open((path_ + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock) {

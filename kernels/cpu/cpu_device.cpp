@@ -33,6 +33,9 @@ class CpuDevice final : public HostDevice {
     in_parallel(update.count,
                 [&](std::size_t begin, std::size_t end) { cpu::update(update, begin, end); });
   }
+  void add_squares(const float* values, std::size_t count, double* sum) override {
+    *sum += sum_of_squares(values, count);
+  }
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
     return std::visit([](const auto& kind) { return cpu::make_layer(kind); }, shape);
   }

@@ -86,6 +86,23 @@ void trade_lanes(float* center, float* local, float moving_rate, std::size_t cou
   });
 }
 
+double squares_lanes(const float* values, std::size_t count) {
+  // Summed a block at a time, because float32 would lose the small terms of a long sum.
+  const hn::ScalableTag<float> d;
+  const std::size_t block = 64 * hn::Lanes(d);
+  double total = 0;
+  std::size_t i = 0;
+  while (i + block <= count) {
+    auto sum = hn::Zero(d);
+    for (const std::size_t end = i + block; i < end; i += hn::Lanes(d)) {
+      sum = hn::MulAdd(hn::LoadU(d, values + i), hn::LoadU(d, values + i), sum);
+    }
+    total += hn::GetLane(hn::SumOfLanes(d, sum));
+  }
+  for (; i < count; ++i) total += values[i] * values[i];
+  return total;
+}
+
 void subtract_lanes(float* from, const float* amount, std::size_t count) {
   each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
     hn::StoreU(hn::Sub(hn::LoadU(d, from + i), hn::LoadU(d, amount + i)), d, from + i);
@@ -111,6 +128,7 @@ namespace easgd::kernels::cpu {
 
 HWY_EXPORT(update_lanes);
 HWY_EXPORT(trade_lanes);
+HWY_EXPORT(squares_lanes);
 HWY_EXPORT(subtract_lanes);
 HWY_EXPORT(scale_bytes_lanes);
 HWY_EXPORT(target_name);
@@ -121,6 +139,10 @@ void update(const Update& update, std::size_t begin, std::size_t end) {
 
 void trade(float* center, float* local, float moving_rate, std::size_t count) {
   HWY_DYNAMIC_DISPATCH(trade_lanes)(center, local, moving_rate, count);
+}
+
+double sum_of_squares(const float* values, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(squares_lanes)(values, count);
 }
 
 void subtract(float* from, const float* amount, std::size_t count) {

@@ -16,6 +16,8 @@ void update(const Update& update, std::size_t begin, std::size_t end);
 /// A shard's half of an exchange: d = moving_rate * (local - center); center += d; local = d.
 void trade(float* center, float* local, float moving_rate, std::size_t count);
 
+double sum_of_squares(const float* values, std::size_t count);
+
 /// from -= amount
 void subtract(float* from, const float* amount, std::size_t count);
 

@@ -11,6 +11,7 @@
 namespace easgd::kernels::reference {
 
 void update(const Update& update);
+void add_squares(const float* values, std::size_t count, double* sum);
 void trade(float* center, float* local, float moving_rate, std::size_t count);
 void subtract(float* from, const float* amount, std::size_t count);
 void scale_bytes(float* out, const std::uint8_t* in, float scale, std::size_t count);

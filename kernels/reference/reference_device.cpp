@@ -10,6 +10,9 @@ class ReferenceDevice final : public HostDevice {
   bool shares_host_memory() const override { return false; }
 
   void update(const Update& update) override { reference::update(update); }
+  void add_squares(const float* values, std::size_t count, double* sum) override {
+    reference::add_squares(values, count, sum);
+  }
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
     return reference::make_layer(shape);
   }

@@ -81,6 +81,7 @@ class Lab:
 
     def start(self, program, *arguments, env=None, terminal=None):
         inherited = {key: value for key, value in os.environ.items() if key != "TF_CONFIG"}
+        inherited["CUDA_VISIBLE_DEVICES"] = ""  # The same tests on every machine.
         log = self.folder / f"output-{len(self.started)}.txt"
         command = [BIN / program, *map(str, arguments)]
         self.started.append(Process(command, self.folder, log, inherited | (env or {}), terminal))

@@ -42,6 +42,7 @@ def test_a_worker_that_starts_after_the_end_exits_0(lab):
     cluster = Cluster(lab)
     servers = [cluster.start("ps-0"), cluster.start("ps-1")]
     cluster.start("worker-0").finish()
+    assert "is over" in cluster.start("worker-0", "--set=train.steps=5000").finish(200)
     assert [row["steps"] for row in lab.summary()["workers"]] == [2000, 0]
     for process in [cluster.start("worker-1"), *servers]:
         process.finish()
@@ -79,8 +80,12 @@ def test_a_missing_peer_is_named_and_ends_in_200(lab):
 def test_a_worker_with_another_model_is_refused_and_harms_nobody(lab):
     cluster = Cluster(lab, ENDLESS)
     tasks = [cluster.start(task) for task in ("ps-0", "ps-1", "worker-0")]
-    stranger = cluster.start("worker-1", "--set=model.layers.hidden.units=65")
-    assert "model or placement differs" in stranger.finish(2)
+    for change in (
+        "model.layers.0.units=65",
+        "model.layers.0.activation=none",
+        "train.batch_size=1",
+    ):
+        assert "differs from the job's" in cluster.start("worker-1", f"--set={change}").finish(2)
     tasks.append(cluster.start("worker-1"))
     lab.wait_until_training()
     for process in tasks:
@@ -101,3 +106,18 @@ def test_a_restarted_server_ends_the_job_with_200(lab):
     for process in [*workers, first]:
         assert "has lost this job's center" in process.finish(200)
     assert lab.summary()["status"] == "failed"
+
+
+def test_a_restarted_chief_rejoins_only_with_the_jobs_settings(lab):
+    cluster = Cluster(lab, ENDLESS)
+    *_, chief, _ = tasks = cluster.start_all()
+    lab.wait_until_training()
+    chief.popen.kill()
+    changed = cluster.start("worker-0", "--set=optimizer.learning_rate=0.2")
+    assert "learning_rate was 0.1, and is now 0.2" in changed.finish(2)
+    tasks[2] = cluster.start("worker-0")
+    lab.wait_until_training()
+    tasks[2].popen.terminate()
+    for process in tasks:
+        process.finish(143)
+    assert lab.summary()["eval"]["accuracy"] > 0.9

@@ -3,7 +3,7 @@ import os
 import shutil
 import signal
 
-from conftest import ENDLESS, ROOT, wait_for
+from conftest import ENDLESS, ROOT, SYNTHETIC, wait_for
 
 
 def test_a_finished_run_is_left_as_it_is(lab):
@@ -60,3 +60,30 @@ def test_a_run_directory_of_format_1_resumes(lab):
     assert lab.summary()["workers"][0]["steps"] == 1
     assert abs(lab.summary()["eval"]["loss"] - before["eval"]["loss"]) < 0.01
     assert b'"steps":"301"' in (lab.run_dir / "optimizer/worker-0.safetensors").read_bytes()
+
+
+def test_a_good_model_is_never_lost(lab):
+    lab.train("--set=train.steps=100").finish()
+    model = (lab.run_dir / "model.safetensors").read_bytes()
+    wild = ["--resume", "--set=train.steps=101", "--set=optimizer.learning_rate=1e30"]
+    assert "diverged" in lab.train(*wild).finish(1)
+    shutil.rmtree(lab.run_dir / "checkpoints")
+    assert "no checkpoint" in lab.train().finish(2)
+    assert (lab.run_dir / "model.safetensors").read_bytes() == model
+
+
+def test_a_users_own_config_is_not_overwritten(lab):
+    lab.run_dir.mkdir()
+    config = shutil.copy(SYNTHETIC, lab.run_dir / "config.yaml")
+    assert "would be overwritten" in lab.train(config=config).finish(2)
+    assert config.read_text() == SYNTHETIC.read_text()
+
+
+def test_the_model_is_saved_even_if_its_checkpoint_cannot_be(lab):
+    job = lab.train(ENDLESS)
+    lab.wait_until_training()
+    (lab.run_dir / "checkpoints").rmdir()
+    (lab.run_dir / "checkpoints").touch()
+    job.popen.terminate()
+    assert "checkpoints" in job.finish(1)
+    assert (lab.run_dir / "model.safetensors").exists()

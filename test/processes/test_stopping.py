@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from conftest import ENDLESS, wait_for
@@ -45,9 +46,20 @@ def test_children_save_and_exit_when_the_launcher_dies(lab, job):
 @pytest.mark.parametrize(("role", "index"), [("ps", 0), ("worker", 0), ("worker", 1)])
 def test_a_childs_death_fails_the_job(lab, job, role, index):
     os.kill(job.child(f"easgd-{role}", index), signal.SIGKILL)
-    assert f"{role}-{index} was killed by signal 9" in job.finish(1)
+    assert f"{role}-{index} was killed by signal 9" in job.finish(200)
     assert not job.session()
     assert lab.summary()["status"] == "failed"
+
+
+def test_a_suspended_job_goes_on(lab):
+    job = lab.train(ENDLESS, "--set=network.timeout_seconds=3")
+    lab.wait_until_training()
+    os.killpg(job.popen.pid, signal.SIGSTOP)
+    time.sleep(4.5)
+    os.killpg(job.popen.pid, signal.SIGCONT)
+    lab.wait_until_training()
+    job.popen.terminate()
+    job.finish(143)
 
 
 def test_divergence_fails_with_advice_and_saves_no_model(lab):

@@ -75,6 +75,7 @@ std::vector<LayerCase> layer_cases() {
           {"dense, half closed", Dense{32, 256, 9, true}},
           {"dense, mostly closed", Dense{33, 263, 83, true}, -5},
           {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
+          {"conv of many pixels", Conv2d{2, axis(14, 2), axis(13, 1), 2, 36, true}},
           {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
           {"conv with strides", Conv2d{2, axis(9, 2, 3), axis(8, 3, 2, 1), 18, 4, true}},
           {"conv of one tap", Conv2d{1, axis(4, 1), axis(5, 1, 2), 16, 32, false}},
@@ -192,12 +193,30 @@ void check_updates(Device& device) {
   }
 }
 
+void check_norms(Device& device) {
+  for (const std::size_t count : {0, 1, 255, 1027, 9001}) {
+    CAPTURE(count);
+    compare_with_reference(device, 1e-5, [&](Device& on) {
+      const Guarded values(on, random_floats(count, 1), 1);
+      const Guarded sum(on, std::vector{2.0});
+      on.add_squares(values.data(), count, sum.data());
+      return contents(values, sum);
+    });
+  }
+}
+
 void check_layers(Device& device, double tolerance) {
   for (const LayerCase& each : layer_cases()) {
     for (const bool plain : {true, false}) {
       CAPTURE(each.name, plain);
-      compare_with_reference(device, tolerance,
-                             [&](Device& on) { return run_layer(on, each, plain ? 0 : 4, plain); });
+      // The libraries may need 16 bytes of alignment, which tensors with weights always have.
+      const std::size_t shift =
+          std::holds_alternative<Dense>(each.shape) || std::holds_alternative<Conv2d>(each.shape)
+              ? 4
+              : 1;
+      compare_with_reference(device, tolerance, [&](Device& on) {
+        return run_layer(on, each, plain ? 0 : shift, plain);
+      });
     }
   }
 }

@@ -3,7 +3,6 @@
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
 #include "test/support/live_center.h"
-#include "worker/training/trainer.h"
 
 namespace easgd::test {
 namespace {
@@ -31,6 +30,12 @@ train: {batch_size: 6, steps: 100, device: /cpu:0}
 
 }  // namespace
 
+worker::DeviceGroup alone(std::unique_ptr<kernels::Device> device) {
+  worker::DeviceGroup group;
+  group.devices.push_back(std::move(device));
+  return group;
+}
+
 SmallNet::SmallNet(const std::vector<std::string>& changes, Registries registries)
     : registries_(std::move(registries)),
       recipe_(small_job(changes), registries_),
@@ -42,11 +47,11 @@ std::vector<float> SmallNet::first_weights() {
   return weights;
 }
 
-SmallNet::Trained SmallNet::train(kernels::Device& device, const worker::ExchangeSchedule& schedule,
-                                  int steps) {
+SmallNet::Trained SmallNet::train(worker::DeviceGroup devices,
+                                  const worker::ExchangeSchedule& schedule, int steps) {
   LiveCenter center(layout(), first_weights());
   worker::Batches batches(data_, 1, 0, 1);
-  worker::Replica replica = worker::make_replica(recipe_, device, 0);
+  worker::Replica replica(recipe_, std::move(devices), 0);
   const auto client = center.join(0);
   worker::Exchanger exchanger(replica, *client, layout(), schedule);
   exchanger.adopt_center();
@@ -55,7 +60,7 @@ SmallNet::Trained SmallNet::train(kernels::Device& device, const worker::Exchang
   replica.fetch_weights();
   return {{replica.weights().begin(), replica.weights().end()},
           center.pull(),
-          replica.score(true).score,
+          replica.measures(true),
           exchanger.exchanges()};
 }
 

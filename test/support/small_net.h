@@ -7,6 +7,8 @@
 
 namespace easgd::test {
 
+worker::DeviceGroup alone(std::unique_ptr<kernels::Device> device);
+
 /// A net with every kind of layer, on synthetic images, for two servers and one worker.
 class SmallNet {
  public:
@@ -22,11 +24,11 @@ class SmallNet {
   struct Trained {
     std::vector<float> replica;
     std::vector<float> center;
-    Score score;
+    worker::Measures measures;
     std::uint64_t exchanges = 0;
   };
   /// Trains through real shards, and settles.
-  Trained train(kernels::Device& device, const worker::ExchangeSchedule& schedule, int steps);
+  Trained train(worker::DeviceGroup devices, const worker::ExchangeSchedule& schedule, int steps);
 
  private:
   Registries registries_;

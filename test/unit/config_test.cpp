@@ -126,7 +126,11 @@ TEST_CASE("an address given as a device is answered with its device string", "[c
   check_device("node9:2222", {"has no task there", "/gpu:0"});
   check_device("cuda:1", {"not a device string", "/gpu:1"});
   check_device("/device:TPU:0", {"cannot run on a TPU"});
-  CHECK(settings_of(cluster + "train: {device: 'gpu:1'}").train.device->device_index == 1);
+  CHECK(settings_of(cluster + "train: {device: 'gpu:1'}").train.devices.at(0).device_index == 1);
+  check_config(cluster + "train: {devices: [node2:2222, node3:2222]}",
+               {"train.devices", "/job:worker/task:0"});
+  check_config("train: {devices: [/gpu:1, /gpu:1]}", {"different GPUs"});
+  check_config("train: {device: /gpu:0, devices: [/gpu:1]}", {"keep one"});
   check_change("train.device=/job:worker/task:4", {"is not on /job:worker/task:0"});
 }
 

@@ -32,6 +32,7 @@ TEST_CASE("the CPU matches the reference with every instruction set", "[kernels]
     const auto device = cpu::make_device(1);
     check_updates(*device);
     check_layers(*device);
+    check_norms(*device);
     check_losses(*device);
   });
 }

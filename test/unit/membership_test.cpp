@@ -70,6 +70,7 @@ TEST_CASE("a second process with a rank is refused only if the first lives on", 
   sim.run_for(1s);
   SimCluster::Client& second = sim.add_client(0, sim.layout());
   SECTION("it lives") {
+    sim.add_client(0, sim.layout());  // A third must not keep the second waiting.
     CHECK(has(failure_of(sim, second, ExitCode::kBadInput), "another live process"));
     CHECK_FALSE(sim.worker(0).links[0].failure().has_value());
   }
@@ -87,7 +88,7 @@ TEST_CASE("another model is refused at the handshake", "[membership]") {
   SimCluster sim({.shapes = {{2, 3}}});
   const Layout transposed = make_layout({{3, 2}}, {}, 1);
   CHECK(has(failure_of(sim, sim.add_client(0, transposed), ExitCode::kBadInput),
-            "model or placement"));
+            "model, placement or batch"));
 }
 
 TEST_CASE("a worker's weights never reach a restarted shard", "[membership]") {

@@ -10,7 +10,6 @@
 #include "worker/chief/evaluator.h"
 #include "worker/models/device_model.h"
 #include "worker/training/optimizer_file.h"
-#include "worker/training/trainer.h"
 
 namespace easgd::test {
 namespace {
@@ -79,11 +78,11 @@ TEST_CASE("training on the CPU matches the reference, which has its own memory",
     // With overlap, only a period of 1 fixes the step at which d is applied.
     for (const worker::ExchangeSchedule schedule :
          {worker::ExchangeSchedule{3, 0, 0.3F, false}, {1, 0, 0.3F, true}}) {
-      const auto fast = net.train(*make_device(1), schedule, 10);
-      const auto plain = net.train(*kernels::reference::make_device(), schedule, 10);
+      const auto fast = net.train(alone(make_device(1)), schedule, 10);
+      const auto plain = net.train(alone(kernels::reference::make_device()), schedule, 10);
       check_close(fast.center, plain.center, 1e-4);
       check_close(fast.replica, plain.replica, 1e-4);
-      CHECK(std::abs(fast.score.loss_sum - plain.score.loss_sum) < 1e-3);
+      CHECK(std::abs(fast.measures.score.loss_sum - plain.measures.score.loss_sum) < 1e-3);
       CHECK(fast.center != net.first_weights());
     }
   }
@@ -93,7 +92,7 @@ TEST_CASE("overlapped exchanges keep the period and lose no step", "[training]")
   SmallNet net = drifting_net();
   const std::vector<float> start = net.first_weights();
   const auto trained =
-      net.train(*make_device(1), {.period = 4, .stagger = 1, .moving_rate = 0.3F}, 22);
+      net.train(alone(make_device(1)), {.period = 4, .stagger = 1, .moving_rate = 0.3F}, 22);
   CHECK(trained.exchanges == 6);  // After steps 3, 7, 11, 15 and 19, and on settling.
   for (const Variable& variable : net.layout().variables()) {
     const std::size_t i = variable.offset;
@@ -104,7 +103,7 @@ TEST_CASE("overlapped exchanges keep the period and lose no step", "[training]")
 
 TEST_CASE("blocking exchanges follow the rule to the letter", "[training]") {
   SmallNet net = drifting_net();
-  const auto trained = net.train(*make_device(1), {2, 0, 0.25F, false}, 4);
+  const auto trained = net.train(alone(make_device(1)), {2, 0, 0.25F, false}, 4);
   const std::size_t bias = net.layout().variables().back().offset;  // It starts at 0.
   // x = -2, d = -0.5; then x = -3.5, d = -0.75.
   CHECK(trained.center[bias] == -1.25F);
@@ -113,17 +112,16 @@ TEST_CASE("blocking exchanges follow the rule to the letter", "[training]") {
 
 TEST_CASE("a step allocates nothing of ours, exchanges included", "[training]") {
   SmallNet net;
-  const auto device = make_device(1);
   LiveCenter center(net.layout(), net.first_weights());
   worker::Batches batches(net.data(), 1, 0, 1);
-  worker::Replica replica = worker::make_replica(net.recipe(), *device, 0);
+  worker::Replica replica(net.recipe(), alone(make_device(1)), 0);
   const auto client = center.join(0);
   worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 3, .moving_rate = 0.3F});
   exchanger.adopt_center();
   const Allocations seen = count_allocations([&] {
     for (int step = 0; step < 30; ++step) {
       exchanger.step(batches);
-      replica.score(false);
+      replica.measures(false);
       client->announce({.generation = 1}, false);
     }
   });
@@ -136,19 +134,18 @@ TEST_CASE("a step allocates nothing of ours, exchanges included", "[training]") 
 TEST_CASE("a restored optimizer takes exactly the same next step", "[training]") {
   SmallNet net({"optimizer={name: adam}"});
   const TempFolder folder;
-  const auto device = make_device(1);
   worker::Batches batches(net.data(), 1, 0, 1);
   const auto step = [](worker::Replica& replica, worker::Batches& from) {
     replica.compute_gradients(from);
     replica.update({});
     return std::vector(replica.weights().begin(), replica.weights().end());
   };
-  worker::Replica first = worker::make_replica(net.recipe(), *device, 0);
+  worker::Replica first(net.recipe(), alone(make_device(1)), 0);
   net.recipe().make_model()->initialize(first.weights().data(), 1);
   for (int i = 0; i < 5; ++i) step(first, batches);
   worker::save_optimizer(folder.path("o/state"), net.layout(), first);
 
-  worker::Replica second = worker::make_replica(net.recipe(), *device, 0);
+  worker::Replica second(net.recipe(), alone(make_device(1)), 0);
   std::copy(first.weights().begin(), first.weights().end(), second.weights().begin());
   worker::restore_optimizer(folder.path("o/state"), net.layout(), second);
   worker::Batches same_batches = batches;

@@ -9,7 +9,6 @@
 #include "easgd/base/process.h"
 #include "kernels/cpu/cpu_device.h"
 #include "worker/chief/evaluator.h"
-#include "worker/training/device_choice.h"
 
 namespace easgd::worker {
 namespace {
@@ -32,14 +31,10 @@ Chief::Chief(Recipe& recipe, const RunDirectory& run, bool accept_changes)
       eval_data_(recipe.has_eval() ? std::optional(recipe.load(Split::kEval)) : std::nullopt),
       store_(recipe, run, accept_changes),
       metrics_(run),
-      threads_(choose_device(job_).threads),
+      threads_(recipe.device().threads),
       model_(recipe.make_model()),
       center_(layout_.pointers(store_.center().data())),
-      client_({.sender = {protocol::kChiefRank, fresh_id()},
-               .trainers = static_cast<std::uint32_t>(job_.roles.trainers.size()),
-               .device = job_.task.device().to_string(),
-               .timeout = job_.settings.network.timeout},
-              layout_, job_.server_addresses()),
+      client_(recipe.link_options(protocol::kChiefRank), layout_, job_.server_addresses()),
       summary_{.outcome = Outcome::kFinished,
                .work = store_.earlier(),
                .moving_rate = recipe.moving_rate()} {}
@@ -70,16 +65,22 @@ bool Chief::open() {
   const CenterView view =
       client_.require("the servers to admit this chief", timeout + protocol::kLease,
                       [](const CenterView& v) { return v.admitted || stop_requested(); });
-  if (!view.admitted || view.state.phase == Phase::kClosed) {
+  const bool closed = view.admitted && view.state.phase == Phase::kClosed;
+  if (closed && store_.steps_left() > 0) {
+    throw Error("the servers belong to a job that is over; start them afresh",
+                ExitCode::kPeerUnreachable);
+  }
+  if (!view.admitted || closed) {
     log::info(view.admitted ? "the servers' job is already over" : "stopped before the job began");
     end_with(view.admitted ? view.state.outcome : Outcome::kInterrupted, client_.reason());
     return false;
   }
-  if (!store_.already_finished()) store_.begin();
   if (view.generation != 0) {
+    store_.rejoin();
     log::info("joining the job that is under way");
     presence_.generation = view.generation;
   } else {
+    if (!store_.already_finished()) store_.begin();
     log::info(fmt::format("the run is in {}; {} steps are done and {} to go",
                           store_.directory().path(), store_.earlier().steps, store_.steps_left()));
     presence_.generation = fresh_id();
@@ -96,12 +97,14 @@ void Chief::supervise() {
   Instant logged_at = Clock::now();
   Instant saved_at = logged_at;
   Instant progressed_at = logged_at;
+  Instant turned_at = logged_at;
   const Duration tick = std::min(kMetricsInterval, job_.settings.checkpoint.interval);
   while (!client_.await(tick, over)) {
     const std::uint64_t steps_before = progress_.done().steps;
     observe();
     const Instant now = Clock::now();
-    if (progress_.done().steps > steps_before) progressed_at = now;
+    const bool was_away = now - std::exchange(turned_at, now) > kSuspension;
+    if (progress_.done().steps > steps_before || was_away) progressed_at = now;
     const double idle_seconds = to_seconds(now - progressed_at);
     if (now - progressed_at > job_.settings.network.timeout + protocol::kLease) {
       end_with(Outcome::kPeerLost,
@@ -147,6 +150,7 @@ void Chief::observe() {
     metrics_.write("train", progress_.done(),
                    {{"loss", progress_.loss()},
                     {"accuracy", progress_.accuracy()},
+                    {"gradient_norm", progress_.gradient_norm()},
                     {"samples_per_second", progress_.samples_per_second()}});
   }
   summary_.workers = statuses.front().trainers;
@@ -163,24 +167,30 @@ void Chief::observe() {
 void Chief::save(bool last) {
   client_.run({Operation::kPull, center_});
   const std::vector<float>& center = store_.center();
-  if (!std::all_of(center.begin(), center.end(), [](float x) { return std::isfinite(x); })) {
-    throw Error("training diverged: the center is not finite; lower optimizer.learning_rate");
+  if (!std::all_of(center.begin(), center.end(), [](float x) { return std::isfinite(x); }) ||
+      !evaluate_center()) {
+    throw Error(
+        "training diverged: the center or its loss is not finite; lower optimizer.learning_rate");
   }
   try {
     store_.save_checkpoint(summary_.work);
   } catch (const Error& failure) {
-    if (last) throw;
-    log::warning(fmt::format("training goes on without this checkpoint: {}", failure.what()));
+    if (last) end_with(Outcome::kFailed, failure.what());
+    log::warning(fmt::format("going on without this checkpoint: {}", failure.what()));
   }
   if (last) store_.save_model();
-  if (!eval_data_) return;
+}
+
+bool Chief::evaluate_center() {
+  if (!eval_data_) return true;
   if (!device_) device_ = kernels::cpu::make_device(threads_);
-  const Evaluation eval =
-      evaluate(*device_, *model_, center.data(), *eval_data_, job_.settings.train.batch_size);
+  const Evaluation eval = evaluate(*device_, *model_, store_.center().data(), *eval_data_,
+                                   job_.settings.train.batch_size);
   metrics_.write("eval", summary_.work, {{"loss", eval.loss}, {"accuracy", eval.accuracy}});
   log::info(fmt::format("the center after {} steps: loss {:.4f}, accuracy {:.2f}%",
                         summary_.work.steps, eval.loss, 100 * eval.accuracy));
   summary_.eval = eval;
+  return std::isfinite(eval.loss);
 }
 
 void Chief::order(Phase phase) {

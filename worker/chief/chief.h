@@ -26,6 +26,8 @@ class Chief {
   void supervise();
   void drain();
   void save(bool last);
+  /// False if its loss is not finite.
+  bool evaluate_center();
   void order(protocol::Phase phase);
   void end_with(protocol::Outcome outcome, const std::string& reason);
   void observe();

@@ -21,6 +21,10 @@ Values training_settings(Options config) {
     values.merge(config::flatten(config.section(section).node()));
   }
   for (const char* key : {"train.device", "train.threads", "train.chief_trains"}) values.erase(key);
+  // Which GPUs a worker has may change, but their number sets its batch.
+  const auto devices =
+      std::erase_if(values, [](const auto& v) { return v.first.starts_with("train.devices"); });
+  if (devices > 1) values["the number of train.devices"] = std::to_string(devices);
   return values;
 }
 
@@ -30,12 +34,12 @@ bool is_larger_budget(const std::string& key, const std::string& before, const s
          std::strtod(now.c_str(), nullptr) >= std::strtod(before.c_str(), nullptr);
 }
 
-std::vector<std::string> differences(Values before, Values now) {
+std::vector<std::string> differences(Values before, Values now, bool budget_may_grow) {
   for (const auto& entry : before) now.try_emplace(entry.first);
   std::vector<std::string> lines;
   for (const auto& [key, value] : now) {
     const std::string& old = before[key];
-    if (old == value || is_larger_budget(key, old, value)) continue;
+    if (old == value || (budget_may_grow && is_larger_budget(key, old, value))) continue;
     lines.push_back(fmt::format("{} was {}, and is now {}", key, old.empty() ? "unset" : old,
                                 value.empty() ? "unset" : value));
   }
@@ -73,7 +77,7 @@ RunStore::RunStore(Recipe& recipe, RunDirectory directory, bool accept_changes)
   config_text_ = config::to_yaml(config.node());
 
   if (const auto manifest = checkpoints_.load(variables_, center_.data())) {
-    const auto changes = differences(manifest->settings, settings_);
+    const auto changes = differences(manifest->settings, settings_, true);
     if (!changes.empty() && !accept_changes) {
       throw InputError(
           fmt::format("{} was trained with other settings: {}. Pass --resume to go on with the new "
@@ -82,6 +86,11 @@ RunStore::RunStore(Recipe& recipe, RunDirectory directory, bool accept_changes)
                       directory_.path(), join(changes, "; ")));
     }
     earlier_ = manifest->work;
+  } else if (file_exists(directory_.model_file())) {
+    throw InputError(
+        fmt::format("{} has a model but no checkpoint to go on from; name another --run-dir, or "
+                    "remove the model",
+                    directory_.path()));
   } else {
     recipe.make_model()->initialize(center_.data(), recipe.job().settings.train.seed);
   }
@@ -94,6 +103,17 @@ RunStore::RunStore(Recipe& recipe, RunDirectory directory, bool accept_changes)
 void RunStore::begin() const {
   write_file(directory_.config_file(), {config_text_});
   std::remove(directory_.summary_file().c_str());
+}
+
+void RunStore::rejoin() const {
+  if (!file_exists(directory_.config_file())) return begin();
+  const auto changes =
+      differences(training_settings(config::load(directory_.config_file())), settings_, false);
+  if (changes.empty()) return;
+  throw InputError(
+      fmt::format("the job that is under way has other settings: {}. Restore them, or stop every "
+                  "task and start again",
+                  join(changes, "; ")));
 }
 
 void RunStore::save_checkpoint(const protocol::Work& done) const {

@@ -27,6 +27,8 @@ class RunStore {
   // These throw Error.
   /// Writes the resolved config, and removes a summary that is no longer true.
   void begin() const;
+  /// In its place, for a chief that joins a job under way, whose settings cannot change.
+  void rejoin() const;
   void save_checkpoint(const protocol::Work& done) const;
   void save_model() const;
 

@@ -10,45 +10,125 @@
 namespace easgd::worker {
 namespace {
 
-int share_of_cores(const Job& job) {
+using kernels::GpuSurvey;
+using kernels::Precision;
+
+/// The trainers on this task's host, by rank.
+std::vector<Task> neighbours_of(const Job& job) {
   const Address& own = job.cluster.address(job.task);
-  const auto neighbours =
-      std::count_if(job.roles.trainers.begin(), job.roles.trainers.end(), [&](const Task& task) {
-        const Address& other = job.cluster.address(task);
-        return other.host == own.host || (other.is_loopback() && own.is_loopback());
-      });
-  return std::max(1, usable_cores() / std::max(1, static_cast<int>(neighbours)));
+  std::vector<Task> neighbours = job.roles.trainers;
+  std::erase_if(neighbours, [&](const Task& task) {
+    const Address& other = job.cluster.address(task);
+    return other.host != own.host && !(other.is_loopback() && own.is_loopback());
+  });
+  return neighbours;
+}
+
+/// Empty if the GPU can be used.
+std::string problem_with(const GpuSurvey& survey, int index, Precision precision) {
+  if (survey.gpus.empty()) return survey.problem;
+  if (static_cast<std::size_t>(index) >= survey.gpus.size()) {
+    return fmt::format("there is no such index; the visible GPUs are 0 to {}",
+                       survey.gpus.size() - 1);
+  }
+  const kernels::Gpu& gpu = survey.gpus[index];
+  if (gpu.problem.empty() && precision == Precision::kBf16 && gpu.capability < 80) {
+    return gpu.name + " has no bf16; set train.precision to fp32";
+  }
+  return gpu.problem;
+}
+
+/// The GPU whose turn it is among those that can be used; 0 if none can.
+int deal_gpu(const GpuSurvey& survey, std::size_t turn, Precision precision) {
+  std::vector<int> usable;
+  for (int index = 0; static_cast<std::size_t>(index) < survey.gpus.size(); ++index) {
+    if (problem_with(survey, index, precision).empty()) usable.push_back(index);
+  }
+  return usable.empty() ? 0 : usable[turn % usable.size()];
+}
+
+/// Fills in the GPUs, or says why not.
+void choose_gpus(const Job& job, bool host_only, std::size_t turn, DeviceChoice& choice) {
+  const TrainSettings& train = job.settings.train;
+  const bool automatic = train.devices.empty() || !train.devices.front().device_type;
+  if (!automatic && train.devices.front().device_type != "GPU") return;
+  const GpuSurvey survey = host_only ? GpuSurvey{{}, "this model or optimizer runs only on the CPU"}
+                                     : kernels::gpu_module().survey();
+  for (const DeviceSpec& asked : automatic ? std::vector<DeviceSpec>(1) : train.devices) {
+    const int index = asked.device_index.value_or(deal_gpu(survey, turn, train.precision));
+    const std::string problem = problem_with(survey, index, train.precision);
+    if (problem.empty()) {
+      choice.gpus.push_back(index);
+      continue;
+    }
+    choice.gpus.clear();
+    if (automatic && survey.gpus.empty()) return;
+    if (!automatic && !job.settings.placement.allow_soft_placement) {
+      Options(job.config)
+          .section("train")
+          .fail(train.device_key,
+                fmt::format(
+                    "cannot use {}: {}. Write auto, or set placement.allow_soft_placement: true",
+                    asked.to_string(), problem));
+    }
+    choice.warning = fmt::format("using the CPU instead of {}: {}",
+                                 automatic ? "a GPU" : asked.to_string(), problem);
+    return;
+  }
 }
 
 }  // namespace
 
-DeviceChoice choose_device(const Job& job) {
+DeviceChoice choose_device(const Job& job, bool host_only) {
   const TrainSettings& train = job.settings.train;
   const DeviceSpec own = job.task.device();
-  const DeviceSpec asked = train.device.value_or(DeviceSpec{});
-  Options options = Options(job.config).section("train");
-  if ((asked.job && asked.job != "*" && asked.job != own.job) ||
-      (asked.task && asked.task != own.task)) {
-    options.fail("device", fmt::format("{} is not on {}. Each process knows its own task, so write "
-                                       "only the processor, such as /cpu:0 or /gpu:0",
-                                       asked.to_string(), own.to_string()));
-  }
-  DeviceChoice choice{own.merged_with({.device_type = "CPU", .device_index = 0}),
-                      train.threads.value_or(share_of_cores(job))};
-  if (asked.device_type == "GPU") {
-    const std::string cause = "this build of easgd has no CUDA module";
-    if (!job.settings.placement.allow_soft_placement) {
-      options.fail("device", fmt::format("cannot use {}: {}; write auto, or set "
-                                         "placement.allow_soft_placement: true",
-                                         asked.to_string(), cause));
+  for (const DeviceSpec& asked : train.devices) {
+    if ((asked.job && asked.job != "*" && asked.job != own.job) ||
+        (asked.task && asked.task != own.task)) {
+      Options(job.config)
+          .section("train")
+          .fail(train.device_key,
+                fmt::format("{} is not on {}. Each process knows its own task, so write "
+                            "only the processor, such as /cpu:0 or /gpu:0",
+                            asked.to_string(), own.to_string()));
     }
-    choice.fallback = fmt::format("using the CPU instead of {}: {}", asked.to_string(), cause);
   }
+  const std::vector<Task> neighbours = neighbours_of(job);
+  const int sharers = std::max(1, static_cast<int>(neighbours.size()));
+  DeviceChoice choice{.threads = train.threads.value_or(std::max(1, usable_cores() / sharers)),
+                      .precision = train.precision};
+  if (const auto place = std::find(neighbours.begin(), neighbours.end(), job.task);
+      place != neighbours.end()) {
+    choose_gpus(job, host_only, place - neighbours.begin(), choice);
+    if (choice.gpus.empty() && choice.warning.empty() && train.precision != Precision::kFp32) {
+      choice.warning = "train.precision applies to GPUs; the CPU computes in fp32";
+    }
+  }
+  choice.spec = own.merged_with({.device_type = choice.gpus.empty() ? "CPU" : "GPU",
+                                 .device_index = choice.gpus.empty() ? 0 : choice.gpus.front()});
   return choice;
 }
 
-std::unique_ptr<kernels::Device> open_device(const DeviceChoice& choice) {
-  return kernels::cpu::make_device(choice.threads);
+std::string describe(const DeviceChoice& choice) {
+  std::string text = choice.spec.to_string();
+  for (std::size_t i = 1; i < choice.gpus.size(); ++i)
+    text += fmt::format(" and GPU:{}", choice.gpus[i]);
+  return text;
+}
+
+DeviceGroup open_devices(const DeviceChoice& choice, Duration deadline) {
+  DeviceGroup group;
+  if (choice.gpus.empty()) group.devices.push_back(kernels::cpu::make_device(choice.threads));
+  std::vector<kernels::Device*> members;
+  for (const int index : choice.gpus) {
+    members.push_back(
+        group.devices.emplace_back(kernels::gpu_module().open(index, choice.precision)).get());
+  }
+  if (members.size() > 1) {
+    group.collective =
+        kernels::gpu_module().join(members, std::chrono::ceil<std::chrono::milliseconds>(deadline));
+  }
+  return group;
 }
 
 }  // namespace easgd::worker

@@ -2,22 +2,37 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "easgd/config/job.h"
-#include "kernels/device.h"
+#include "kernels/gpu_module.h"
 
 namespace easgd::worker {
 
 /// Where a task's replica runs.
 struct DeviceChoice {
-  DeviceSpec spec;  ///< Whole, from job to index.
+  DeviceSpec spec;        ///< Of its first device, whole from job to index.
+  std::vector<int> gpus;  ///< None for the CPU.
   int threads = 1;
-  std::string fallback;  ///< Why it is not the device that was asked for, if so.
+  kernels::Precision precision = kernels::Precision::kFp32;
+  std::string warning;  ///< How it differs from what was asked for, if it does.
 };
 
-/// Under `threads: auto`, the trainers of one host divide its cores. Throws InputError.
-DeviceChoice choose_device(const Job& job);
+/// Under `auto`, the trainers of one host take its GPUs in turn, and divide its cores. `host_only`
+/// says that the model or optimizer is a user's, which needs host memory. Throws InputError.
+DeviceChoice choose_device(const Job& job, bool host_only);
 
-std::unique_ptr<kernels::Device> open_device(const DeviceChoice& choice);
+/// "/job:worker/task:0/device:GPU:1", with any further GPUs after it.
+std::string describe(const DeviceChoice& choice);
+
+/// The devices of one worker.
+struct DeviceGroup {
+  std::vector<std::unique_ptr<kernels::Device>> devices;
+  /// Null for a single device.
+  std::unique_ptr<kernels::Collective> collective;
+};
+
+/// `deadline` bounds every wait of a group of several.
+DeviceGroup open_devices(const DeviceChoice& choice, Duration deadline);
 
 }  // namespace easgd::worker

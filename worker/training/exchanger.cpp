@@ -63,7 +63,7 @@ void Exchanger::trade_in_place() {
 
 void Exchanger::settle() {
   advance(true);
-  replica_->apply({.apply = stage_ == Stage::kReadyToApply});
+  if (stage_ == Stage::kReadyToApply) replica_->apply();
   stage_ = Stage::kIdle;
   if (traded_at_ != steps_) trade_in_place();
 }

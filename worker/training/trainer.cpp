@@ -6,7 +6,7 @@
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
-#include "easgd/base/random.h"
+
 #include "worker/training/optimizer_file.h"
 
 namespace easgd::worker {
@@ -26,33 +26,20 @@ ExchangeSchedule schedule_of(const Recipe& recipe, std::size_t rank) {
 
 }  // namespace
 
-Replica make_replica(Recipe& recipe, kernels::Device& device, std::size_t rank) {
-  const TrainSettings& train = recipe.job().settings.train;
-  return {device,
-          recipe.make_model(),
-          recipe.make_optimizer(),
-          {recipe.layout().arena_size(), element_count(recipe.sample_shape()), train.batch_size,
-           Random(train.seed, rank).next()}};
-}
-
 Trainer::Trainer(Recipe& recipe, const Dataset& data, const std::optional<RunDirectory>& run)
     : job_(recipe.job()),
       layout_(recipe.layout()),
       rank_(job_.roles.rank_of(job_.task).value()),
-      choice_(choose_device(job_)),
-      device_(open_device(choice_)),
+
       batches_(data, job_.settings.train.seed, rank_, job_.roles.trainers.size()),
-      replica_(make_replica(recipe, *device_, rank_)),
-      client_({.sender = {static_cast<std::uint32_t>(rank_), fresh_id()},
-               .trainers = static_cast<std::uint32_t>(job_.roles.trainers.size()),
-               .device = choice_.spec.to_string(),
-               .timeout = job_.settings.network.timeout},
-              layout_, job_.server_addresses()),
+      replica_(recipe, open_devices(recipe.device(), job_.settings.network.timeout), rank_),
+      client_(recipe.link_options(static_cast<std::uint32_t>(rank_)), layout_,
+              job_.server_addresses()),
       exchanger_(replica_, client_, layout_, schedule_of(recipe, rank_)) {
   if (run) optimizer_file_ = run->optimizer_file(short_name(job_.task));
-  if (!choice_.fallback.empty()) log::warning(choice_.fallback);
+  if (!recipe.device().warning.empty()) log::warning(recipe.device().warning);
   log::info(fmt::format("training on {} ({}); communication period {}, moving rate {:.4g}",
-                        choice_.spec.to_string(), device_->description(),
+                        describe(recipe.device()), replica_.device().description(),
                         job_.settings.elastic.communication_period, recipe.moving_rate()));
 }
 
@@ -125,7 +112,7 @@ CenterView Trainer::train(const std::function<bool()>& should_stop) {
     if (work.steps == 0) first_step_at_ = Clock::now();
     exchanger_.step(batches_);
     ++work.steps;
-    work.samples += job_.settings.train.batch_size;
+    work.samples += job_.settings.train.samples_a_step();
     const Instant now = Clock::now();
     work.seconds = to_seconds(now - first_step_at_);
     report(view, false);
@@ -138,7 +125,7 @@ CenterView Trainer::train(const std::function<bool()>& should_stop) {
 
 void Trainer::report(const CenterView& view, bool last) {
   protocol::Work& work = presence_.work;
-  const Replica::RunningScore& running = replica_.score(last);
+  const Measures running = replica_.measures(last);
   if (!std::isfinite(running.score.loss_sum)) {
     throw Error(
         fmt::format("training diverged: the loss is not finite after {} steps; lower "
@@ -148,6 +135,8 @@ void Trainer::report(const CenterView& view, bool last) {
   work.scored = running.samples;
   work.loss_sum = running.score.loss_sum;
   work.correct = running.score.correct;
+  work.norms = running.norms;
+  work.squared_norms = running.squared_norms;
   work.exchanges = exchanger_.exchanges();
   work.wire_bytes = view.wire_bytes;
   work.stall_seconds = to_seconds(exchanger_.stall());

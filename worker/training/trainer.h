@@ -5,7 +5,7 @@
 
 #include "easgd/storage/run_directory.h"
 #include "worker/recipe.h"
-#include "worker/training/device_choice.h"
+
 #include "worker/training/exchanger.h"
 
 namespace easgd::worker {
@@ -28,8 +28,7 @@ class Trainer {
   const Layout& layout_;
   std::size_t rank_;
   std::optional<std::string> optimizer_file_;
-  DeviceChoice choice_;
-  std::unique_ptr<kernels::Device> device_;
+
   Batches batches_;
   Replica replica_;
   ElasticClient client_;  ///< After the replica, whose memory it borrows.
@@ -37,8 +36,5 @@ class Trainer {
   protocol::Presence presence_;
   Instant first_step_at_;
 };
-
-/// The recipe's replica, for the trainer of this rank.
-Replica make_replica(Recipe& recipe, kernels::Device& device, std::size_t rank);
 
 }  // namespace easgd::worker

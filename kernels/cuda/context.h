@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cublas_v2.h>
+#include <cudnn.h>
+
+#include <array>
+#include <chrono>
+#include <functional>
+
+#include "kernels/cuda/status.h"
+#include "kernels/gpu_module.h"
+
+namespace easgd::kernels::cuda {
+
+template <>
+inline const char* failure_of(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_SUCCESS ? nullptr : cublasGetStatusString(status);
+}
+
+template <>
+inline const char* failure_of(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_SUCCESS ? nullptr : cudnnGetErrorString(status);
+}
+
+template <class T>
+using DeviceArray = std::unique_ptr<T, Destroyer<cudaFree>>;
+
+/// One GPU's streams and library handles. One thread may drive several, so each accessor first
+/// makes this GPU the current one.
+class Context {
+ public:
+  /// Told how long a wait has lasted. It throws to end the wait.
+  using Watchdog = std::function<void(std::chrono::steady_clock::duration)>;
+
+  Context(int index, Precision precision, int capability);
+  ~Context();
+
+  int index() const { return index_; }
+  Precision precision() const { return precision_; }
+  void make_current() const;
+  cudaStream_t stream(Stream which = Stream::kCompute) const;
+  cublasHandle_t cublas() const;
+  /// Made on first use, which spares a model without convolutions its time and memory.
+  cudnnHandle_t cudnn();
+
+  /// Not zeroed. Throws with what was needed and what was free.
+  void* allocate(std::size_t bytes) const;
+  template <class T>
+  DeviceArray<T> array(std::size_t count) const {
+    return DeviceArray<T>(static_cast<T*>(allocate(count * sizeof(T))));
+  }
+
+  bool reached(cudaEvent_t event) const;
+  void wait(cudaEvent_t event) const;
+
+  /// Set while this GPU is in a group, where a plain wait would hang if another rank failed.
+  Watchdog watchdog;
+
+ private:
+  int index_;
+  Precision precision_;
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 3> streams_;
+  DeviceArray<std::byte> cublas_workspace_;
+  Owned<cublasHandle_t, cublasDestroy> cublas_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+};
+
+}  // namespace easgd::kernels::cuda

@@ -1,0 +1,139 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cuda/layers.h"
+
+namespace easgd::kernels::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Context& context) : context_(&context) {
+    context.make_current();
+    event_ = {"cudaEventCreateWithFlags", cudaEventCreateWithFlags, cudaEventDisableTiming};
+  }
+
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_.get(), context_->stream(stream)), "cudaEventRecord");
+  }
+  void precede(Stream stream) override {
+    check(cudaStreamWaitEvent(context_->stream(stream), event_.get(), 0), "cudaStreamWaitEvent");
+  }
+  bool reached() override { return context_->reached(event_.get()); }
+  void wait() override { context_->wait(event_.get()); }
+
+ private:
+  const Context* context_;
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+/// Work that runs plainly the first time, so that the libraries can set themselves up, and as a
+/// graph from then on.
+class GraphedWork {
+ public:
+  GraphedWork(const Context& context, std::function<void()> work)
+      : context_(&context), work_(std::move(work)) {}
+
+  void run() {
+    if (!warm_) {
+      warm_ = true;
+      return work_();
+    }
+    if (!graph_) capture();
+    check(cudaGraphLaunch(graph_.get(), context_->stream()), "cudaGraphLaunch");
+  }
+
+ private:
+  void capture() {
+    cudaStream_t stream = context_->stream();
+    // The global mode would also restrict other threads, such as NCCL's.
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+          "cudaStreamBeginCapture");
+    std::exception_ptr failure;
+    try {
+      work_();
+    } catch (const std::exception&) {
+      failure = std::current_exception();  // The capture has to be ended all the same.
+    }
+    cudaGraph_t captured = nullptr;
+    const cudaError_t ended = cudaStreamEndCapture(stream, &captured);
+    Owned<cudaGraph_t, cudaGraphDestroy> owner;
+    owner.reset(captured);
+    if (failure) std::rethrow_exception(failure);
+    check(ended, "cudaStreamEndCapture");
+    graph_ = {"cudaGraphInstantiate", cudaGraphInstantiateWithFlags, captured, 0ULL};
+  }
+
+  const Context* context_;
+  std::function<void()> work_;
+  bool warm_ = false;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+};
+
+}  // namespace
+
+CudaDevice::CudaDevice(int index, const Gpu& gpu, Precision precision)
+    : context_(index, precision, gpu.capability),
+      description_(gpu.name + (precision == Precision::kFp32   ? ", fp32"
+                               : precision == Precision::kTf32 ? ", tf32"
+                                                               : ", bf16")),
+      end_of_stream_(std::make_unique<CudaEvent>(context_)) {}
+
+void* CudaDevice::allocate(std::size_t bytes, Memory memory) {
+  context_.make_current();
+  if (memory == Memory::kHost) {
+    void* pinned = nullptr;
+    if (const char* failure = failure_of(
+            cudaHostAlloc(&pinned, std::max<std::size_t>(bytes, 1), cudaHostAllocPortable))) {
+      throw std::runtime_error("cannot pin " + std::to_string(bytes) +
+                               " bytes of host memory: " + failure);
+    }
+    return std::memset(pinned, 0, bytes);
+  }
+  DeviceArray<std::byte> data = context_.array<std::byte>(bytes);
+  check(cudaMemsetAsync(data.get(), 0, bytes, context_.stream()), "cudaMemsetAsync");
+  synchronize();  // The other streams may use it next.
+  return data.release();
+}
+
+void CudaDevice::release(void* data, Memory memory) noexcept {
+  check_release(cudaSetDevice(context_.index()));
+  check_release(cudaDeviceSynchronize());  // Enqueued work may still use it.
+  check_release(memory == Memory::kHost ? cudaFreeHost(data) : cudaFree(data));
+}
+
+void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Stream stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream(stream)),
+        "cudaMemcpyAsync");
+}
+
+std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(context_); }
+
+void CudaDevice::synchronize() {
+  for (const Stream stream : {Stream::kInput, Stream::kCompute, Stream::kExchange}) {
+    end_of_stream_->record(stream);
+    end_of_stream_->wait();
+  }
+}
+
+std::function<void()> CudaDevice::repeatable(std::function<void()> work) {
+  return [graphed = std::make_shared<GraphedWork>(context_, std::move(work))] { graphed->run(); };
+}
+
+void CudaDevice::update(const Update& update) { cuda::update(context_.stream(), update); }
+
+void CudaDevice::add_squares(const float* values, std::size_t count, double* sum) {
+  cuda::add_squares(context_.stream(), values, count, sum);
+}
+
+std::unique_ptr<Layer> CudaDevice::make_layer(const LayerShape& shape) {
+  return std::visit([&](const auto& kind) { return cuda::make_layer(context_, kind); }, shape);
+}
+
+void CudaDevice::softmax_cross_entropy(const Loss& loss) {
+  cuda::softmax_cross_entropy(context_.stream(), loss);
+}
+
+}  // namespace easgd::kernels::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernels/cuda/context.h"
+
+namespace easgd::kernels::cuda {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, const Gpu& gpu, Precision precision);
+
+  Context& context() { return context_; }
+
+  std::string description() const override { return description_; }
+  bool shares_host_memory() const override { return false; }
+  void* allocate(std::size_t bytes, Memory memory) override;
+  void release(void* data, Memory memory) noexcept override;
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
+  std::unique_ptr<Event> make_event() override;
+  void synchronize() override;
+  std::function<void()> repeatable(std::function<void()> work) override;
+
+  void update(const Update& update) override;
+  void add_squares(const float* values, std::size_t count, double* sum) override;
+  std::unique_ptr<Layer> make_layer(const LayerShape& shape) override;
+  void softmax_cross_entropy(const Loss& loss) override;
+
+ private:
+  Context context_;
+  std::string description_;
+  std::unique_ptr<Event> end_of_stream_;
+};
+
+std::unique_ptr<Collective> make_nccl_group(std::span<Device* const> devices,
+                                            std::chrono::milliseconds deadline);
+
+}  // namespace easgd::kernels::cuda

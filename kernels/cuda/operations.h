@@ -1,0 +1,59 @@
+#pragma once
+
+// Our own kernels. Each call enqueues on `stream`, and all pointers are to device memory.
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/layer.h"
+#include "kernels/update.h"
+
+namespace easgd::kernels::cuda {
+
+void update(cudaStream_t stream, const Update& update);
+void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum);
+/// To bfloat16, rounding to nearest even; and back.
+void narrow(cudaStream_t stream, std::uint16_t* out, const float* in, std::size_t count);
+void widen(cudaStream_t stream, float* out, const std::uint16_t* in, std::size_t count);
+
+/// matrix[r, c] += bias[c], then a ReLU if asked.
+void add_bias(cudaStream_t stream, float* matrix, const float* bias, std::size_t rows, int columns,
+              bool relu);
+/// Floats of scratch that `bias_backward` needs.
+std::size_t bias_scratch_size(std::size_t rows, int columns);
+/// Zeroes gradient[r, c] where gate[r, c] <= 0, unless the gate is null; then sums[c] = Σ
+/// gradient[r, c].
+void bias_backward(cudaStream_t stream, float* sums, float* gradient, const float* gate,
+                   std::size_t rows, int columns, float* scratch);
+
+/// out = gate <= 0 ? 0 : in
+void pass_where_positive(cudaStream_t stream, float* out, const float* in, const float* gate,
+                         std::size_t count);
+void drop(cudaStream_t stream, const Dropout& shape, const std::uint64_t* key, const float* in,
+          float* out);
+
+/// `winners` holds, for each output, the pixel of its image that gave it.
+void max_pool(cudaStream_t stream, const MaxPool& shape, const float* in, float* out,
+              std::int32_t* winners);
+void max_pool_backward(cudaStream_t stream, const MaxPool& shape, const float* output_gradient,
+                       const std::int32_t* winners, float* input_gradient);
+
+struct Images {
+  int rows;
+  int height;
+  int width;
+  int channels;
+
+  constexpr std::size_t size() const {
+    return static_cast<std::size_t>(rows) * height * width * channels;
+  }
+};
+
+/// Copies images, cropping them or padding them with zeros at the bottom and the right.
+void reframe(cudaStream_t stream, float* out, Images to, const float* in, Images from);
+
+void softmax_cross_entropy(cudaStream_t stream, const Loss& loss);
+
+}  // namespace easgd::kernels::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+// The CUDA back end is a shared library that is loaded on demand, so that one set of programs runs
+// with or without it. This is all that they know of it.
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace easgd::kernels {
+
+/// Of products and convolutions. Weights, gradients and all else are always float32.
+enum class Precision { kFp32, kTf32, kBf16 };
+
+struct Gpu {
+  std::string name;
+  std::size_t memory_bytes = 0;
+  int capability = 0;   ///< 90 for sm_90.
+  std::string problem;  ///< Why it cannot be used, if so.
+};
+
+struct GpuSurvey {
+  std::vector<Gpu> gpus;  ///< By index, among those visible to this process.
+  std::string problem;    ///< Why there are none, if so.
+};
+
+class GpuModule {
+ public:
+  virtual ~GpuModule() = default;
+  /// It takes no memory on any GPU.
+  virtual GpuSurvey survey() = 0;
+  virtual std::unique_ptr<Device> open(int index, Precision precision) = 0;
+  /// The devices are different GPUs from `open`, and must outlive the result.
+  virtual std::unique_ptr<Collective> join(std::span<Device* const> devices,
+                                           std::chrono::milliseconds deadline) = 0;
+};
+
+/// Raise it with any change to these interfaces, so that a stale module is refused.
+inline constexpr int kGpuModuleVersion = 1;
+
+/// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `lib/libeasgd_cuda.so`
+/// beside the program's `bin/`. If it cannot, the result has no GPUs and its survey says why.
+GpuModule& gpu_module();
+
+}  // namespace easgd::kernels
+
+/// The module's one entry point. Null for another version.
+extern "C" __attribute__((visibility("default"))) easgd::kernels::GpuModule* easgd_gpu_module(
+    int version);

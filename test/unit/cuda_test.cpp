@@ -1,0 +1,174 @@
+// These run on whichever CUDA module is loaded: a real GPU's, or the stand-in.
+
+#include <cmath>
+#include <iostream>
+
+#include "easgd/base/file.h"
+#include "kernels/buffer.h"
+#include "kernels/cpu/cpu_device.h"
+#include "test/support/checks.h"
+#include "test/support/kernel_table.h"
+#include "test/support/live_center.h"
+#include "test/support/small_net.h"
+
+namespace easgd::test {
+namespace {
+
+using namespace std::chrono_literals;
+using kernels::Precision;
+using worker::ExchangeSchedule;
+
+bool has_gpus(std::size_t count) {
+  const kernels::GpuSurvey survey = kernels::gpu_module().survey();
+  if (survey.gpus.size() >= count) return true;
+  if (survey.gpus.empty()) std::cout << "SKIPPED, no GPU: " << survey.problem << "\n";
+  if (!survey.gpus.empty()) std::cout << "skipped: a test that needs " << count << " GPUs\n";
+  return false;
+}
+
+worker::DeviceGroup gpus(std::vector<int> indices, Precision precision = Precision::kFp32) {
+  return worker::open_devices({.gpus = std::move(indices), .precision = precision}, 60s);
+}
+
+/// With overlap, only a period of 1 fixes the step at which d is applied.
+constexpr std::array kRepeatable{ExchangeSchedule{3, 0, 0.3F, false},
+                                 ExchangeSchedule{1, 0, 0.3F, true}};
+
+void check_alike(const SmallNet::Trained& a, const SmallNet::Trained& b, double tolerance) {
+  check_close(a.center, b.center, tolerance);
+  check_close(a.replica, b.replica, tolerance);
+  CHECK(a.measures.samples == b.measures.samples);
+  CHECK(std::abs(a.measures.score.loss_sum / b.measures.score.loss_sum - 1) < tolerance);
+  CHECK(std::abs(a.measures.squared_norms / b.measures.squared_norms - 1) < 10 * tolerance);
+}
+
+}  // namespace
+
+TEST_CASE("CUDA matches the reference on the table of kernels", "[cuda]") {
+  if (!has_gpus(1)) return;
+  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  check_updates(*device);
+  check_norms(*device);
+  check_layers(*device);
+  check_losses(*device);
+}
+
+TEST_CASE("tf32 and bf16 stay near float32", "[cuda]") {
+  if (!has_gpus(1)) return;
+  SmallNet net({"optimizer={name: sgd, learning_rate: 0.01}"});
+  const auto exact = net.train(alone(kernels::cpu::make_device(1)), kRepeatable[0], 7);
+  check_layers(*kernels::gpu_module().open(0, Precision::kTf32), 1e-2);
+  check_alike(net.train(gpus({0}, Precision::kTf32), kRepeatable[0], 7), exact, 3e-3);
+  if (kernels::gpu_module().survey().gpus[0].capability < 80) return;
+  check_layers(*kernels::gpu_module().open(0, Precision::kBf16), 6e-2);
+  const auto narrow = net.train(gpus({0}, Precision::kBf16), kRepeatable[0], 7);
+  check_alike(narrow, exact, 1e-2);
+  CHECK(narrow.measures.score.loss_sum != exact.measures.score.loss_sum);
+}
+
+TEST_CASE("a convolutional net trains through real exchanges as on the CPU", "[cuda]") {
+  if (!has_gpus(1)) return;
+  // Adam's rate changes with each step, as dropout's mask does, so a frozen graph would show.
+  for (const std::string optimizer : {"adagrad", "adam"}) {
+    SmallNet net({"optimizer.name=" + optimizer, "optimizer.learning_rate=0.01"});
+    for (const ExchangeSchedule& schedule : kRepeatable) {
+      CAPTURE(optimizer, schedule.overlap);
+      check_alike(net.train(gpus({0}), schedule, 11),
+                  net.train(alone(kernels::cpu::make_device(1)), schedule, 11), 2e-4);
+    }
+  }
+}
+
+TEST_CASE("overlapped exchanges on a GPU lose nothing, whenever they land", "[cuda]") {
+  if (!has_gpus(1)) return;
+  // With no step to speak of, the replica and the center can only move towards each other.
+  SmallNet net({"optimizer={name: sgd, learning_rate: 1e-30}"});
+  const std::vector<float> start = net.first_weights();
+  LiveCenter center(net.layout(), std::vector<float>(start.size()));
+  worker::Batches batches(net.data(), 1, 0, 1);
+  worker::Replica replica(net.recipe(), gpus({0}), 0);
+  std::copy(start.begin(), start.end(), replica.weights().begin());
+  replica.store_weights();
+  const auto client = center.join(0);
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 7, .moving_rate = 0.25F});
+  for (int step = 0; step < 21; ++step) exchanger.step(batches);
+  exchanger.settle();
+  replica.fetch_weights();
+  const auto share = [&](float factor) {
+    std::vector<float> part = start;
+    for (float& weight : part) weight *= factor;
+    return part;
+  };
+  check_close(replica.weights(), share(0.5625F), 1e-6);  // Three exchanges each halve the gap.
+  check_close(center.pull(), share(0.4375F), 1e-6);
+}
+
+TEST_CASE("two GPUs match one with twice the batch", "[cuda]") {
+  if (!has_gpus(2)) return;
+  const std::string no_dropout = "model.layers.drop.rate=0";
+  SmallNet pair(
+      {no_dropout, "train.device=auto", "train.devices=[/gpu:0, /gpu:1]", "train.batch_size=3"});
+  SmallNet single({no_dropout, "train.batch_size=6"});
+  for (const ExchangeSchedule& schedule : kRepeatable) {
+    CAPTURE(schedule.overlap);
+    check_alike(pair.train(gpus({1, 0}), schedule, 11), single.train(gpus({0}), schedule, 11),
+                1e-4);
+  }
+}
+
+TEST_CASE("NCCL works with one rank, which is all that a single GPU can show", "[cuda]") {
+  if (!has_gpus(1)) return;
+  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  const kernels::Mirror<float> values(*device, 1000);
+  const auto group = kernels::gpu_module().join(std::array{device.get()}, 60s);
+  const std::vector<float> expected = random_floats(1000, 1);
+  std::copy(expected.begin(), expected.end(), values.host().begin());
+  values.upload(kernels::Stream::kCompute);
+  group->average(std::array{values.device()}, 1000);
+  group->broadcast(std::array{values.device()}, 1000);
+  device->synchronize();
+  std::fill(values.host().begin(), values.host().end(), 0.0F);
+  values.download(kernels::Stream::kCompute);
+  device->synchronize();
+  check_close(values.host(), expected, 0);
+}
+
+TEST_CASE("running out of GPU memory says what was needed and what was free", "[cuda]") {
+  if (!has_gpus(1)) return;
+  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  std::string message;
+  try {
+    const kernels::Buffer<std::byte> huge(*device, std::size_t{1} << 42U);
+  } catch (const std::runtime_error& failure) {
+    message = failure.what();
+  }
+  CHECK(message.starts_with("GPU 0 is out of memory: 4194304 MiB more were needed, and "));
+  check_norms(*device);  // The device is none the worse.
+}
+
+// Hidden: it reads the stand-in's log, and needs the eager schedule, where the device keeps up.
+TEST_CASE("steps replay graphs, and the host never waits", "[.no_waits]") {
+  SmallNet net;
+  LiveCenter center(net.layout(), net.first_weights());
+  worker::Batches batches(net.data(), 1, 0, 1);
+  worker::Replica replica(net.recipe(), gpus({0}), 0);
+  const auto client = center.join(0);
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 4, .moving_rate = 0.3F});
+  exchanger.adopt_center();
+  const TempFolder folder;
+  ::setenv("STAND_IN_LOG", folder.path("log").c_str(), 1);
+  for (int step = 0; step < 20; ++step) {
+    exchanger.step(batches);
+    replica.measures(false);
+  }
+  CHECK(replica.measures(false).samples == 120);
+  CHECK(read_file(folder.path("log")).find("graph launch") != std::string::npos);
+  CHECK(read_file(folder.path("log")).find("wait:") == std::string::npos);
+  exchanger.settle();
+  CHECK(exchanger.exchanges() == 5);
+  replica.fetch_weights();
+  CHECK(read_file(folder.path("log")).find("wait:") != std::string::npos);
+  ::unsetenv("STAND_IN_LOG");
+}
+
+}  // namespace easgd::test

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "easgd/model.h"
+#include "easgd/optimizers/fused_optimizer.h"
+#include "kernels/buffer.h"
+#include "worker/data/batches.h"
+
+namespace easgd::worker {
+
+struct RankShape {
+  std::size_t arena_size = 0;
+  std::size_t sample_size = 0;
+  int rows = 0;            ///< This rank's part of a batch.
+  std::uint64_t seed = 0;  ///< For dropout.
+};
+
+/// What a replica's steps have measured, up to some step.
+struct Measures {
+  Score score;
+  double squared_norms = 0;  ///< Of the gradient, summed over the steps that `norms` counts.
+  std::uint64_t samples = 0;
+  std::uint64_t norms = 0;
+};
+
+/// A replica's part on one device: its memory, and the work that a step enqueues there.
+class Rank {
+ public:
+  /// Only the first rank of a replica has weights and staging on the host as well. The device and
+  /// the optimizer must outlive it.
+  Rank(kernels::Device& device, std::unique_ptr<Model> model, Optimizer& optimizer,
+       const RankShape& shape, bool first);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+
+  /// It waits only if the device is still busy with the step three before this one.
+  void compute_gradients(Batches& batches, std::int64_t step);
+  void measure_norm();
+  void update(kernels::ElasticPass elastic);
+  void apply(kernels::ElasticPass elastic);
+  /// The latest that have reached the host; with `wait`, those of every step.
+  const Measures& measures(bool wait);
+
+  kernels::Device& device() const { return *device_; }
+  const kernels::Mirror<float>& weights() const { return weights_; }
+  const kernels::Mirror<float>& staging() const { return staging_; }
+  float* gradients() const { return gradients_.data(); }
+  /// One arena for each of the optimizer's slots, end to end.
+  float* state() const { return state_.data(); }
+
+ private:
+  /// All that changes from step to step, in one block so that one copy uploads it.
+  struct Input {
+    struct Scalars {
+      std::uint64_t random_key;
+      float rate;
+    };
+    struct View {
+      Scalars* scalars;
+      std::int32_t* labels;
+      float* samples;
+    };
+
+    kernels::Mirror<std::byte> block;
+    std::unique_ptr<kernels::Event> uploaded;
+    std::unique_ptr<kernels::Event> consumed;
+    std::function<void()> backpropagate;
+    std::array<std::function<void()>, 4> updates;  ///< One for each `ElasticPass`.
+  };
+
+  void add_input();
+  std::size_t samples_offset() const;
+  Input::View view_of(std::byte* block) const;
+  kernels::Update pass(kernels::ElasticPass elastic) const;
+  Input& input() { return inputs_[step_ % inputs_.size()]; }
+
+  kernels::Device* device_;
+  RankShape shape_;
+  std::unique_ptr<Model> model_;
+  Optimizer* optimizer_;
+  const FusedOptimizer* fused_;
+  std::int64_t step_ = 0;
+
+  kernels::Mirror<float> weights_;
+  kernels::Mirror<float> staging_;
+  kernels::Buffer<float> gradients_;
+  kernels::Buffer<float> state_;
+  std::vector<std::span<float>> slots_;
+  /// A ring, so that the host fills one while the device works on others.
+  std::vector<Input> inputs_;
+
+  kernels::Mirror<Measures> sums_;  ///< The device adds to its sums, and leaves the counts at 0.
+  std::unique_ptr<kernels::Event> sums_arrived_;
+  Measures enqueued_;
+  Measures requested_;
+  Measures arrived_;
+};
+
+}  // namespace easgd::worker
