@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
 #include "easgd/worker.h"
 
@@ -73,7 +74,7 @@ class SignSgd final : public easgd::Optimizer {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   auto registries = easgd::Registries::built_in();
   registries.models.add("prototypes", [](auto& options, const auto& sample, auto& variables) {
     return std::make_unique<Prototypes>(options, sample, variables);
@@ -81,4 +82,7 @@ int main(int argc, char** argv) {
   registries.optimizers.add("sign_sgd",
                             [](auto& options) { return std::make_unique<SignSgd>(options); });
   return easgd::worker_main(argc, argv, registries);
+} catch (const std::exception& failure) {  // A name that is already registered.
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
 }

@@ -42,7 +42,7 @@ zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, int li
   return socket;
 }
 
-bool send_frame(zmq::socket_t& socket, zmq::message_t frame, zmq::send_flags flags) {
+bool send_frame(zmq::socket_t& socket, zmq::message_t&& frame, zmq::send_flags flags) {
   return despite_signals([&] { return socket.send(frame, flags).has_value(); });
 }
 

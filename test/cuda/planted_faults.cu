@@ -45,10 +45,10 @@ bool run(const std::string& fault) {
   const Owned<cudaStream_t, cudaStreamDestroy> copy("stream", cudaStreamCreateWithFlags,
                                                     cudaStreamNonBlocking);
   const Owned<cudaEvent_t, cudaEventDestroy> event("event", cudaEventCreateWithFlags, 0U);
-  const Owned<void*, cudaFree> memory("memory",
-                                      [](void** at) { return cudaMalloc(at, kCount * 4); });
+  const Owned<void*, cudaFree> memory(
+      "memory", [](void** at) { return cudaMalloc(at, kCount * sizeof(float)); });
   const Owned<void*, cudaFreeHost> pinned(
-      "pinned", [](void** at) { return cudaHostAlloc(at, kCount * 4, 0); });
+      "pinned", [](void** at) { return cudaHostAlloc(at, kCount * sizeof(float), 0); });
   auto* values = static_cast<float*>(memory.get());
   auto* host = static_cast<float*>(pinned.get());
 
@@ -61,7 +61,8 @@ bool run(const std::string& fault) {
   launch(sum_lanes, compute.get(), 1, kWarp, values, fault == "exit_before_shuffle" ? 31U : 32U);
   check(cudaEventRecord(event.get(), compute.get()), "record");
   if (fault != "missing_event_wait") check(cudaStreamWaitEvent(copy.get(), event.get(), 0), "wait");
-  check(cudaMemcpyAsync(host, values, kCount * 4, cudaMemcpyDefault, copy.get()), "copy");
+  check(cudaMemcpyAsync(host, values, kCount * sizeof(float), cudaMemcpyDefault, copy.get()),
+        "copy");
   check(cudaEventRecord(event.get(), copy.get()), "record");
   if (fault != "read_before_sync") check(cudaEventSynchronize(event.get()), "synchronize");
   const bool right = (fault == "host_read" ? values : host)[0] == kCount - 1;

@@ -107,8 +107,8 @@ TEST_CASE("a shard's buffers stay within their bound with 100 workers", "[exchan
   for (std::size_t rank = 0; rank < 100; ++rank) {
     sim.run_until([&] { return !sim.worker(rank).busy(); });
   }
-  CHECK(sim.most_held_bytes > 100 * 1024);
-  CHECK(sim.most_held_bytes <= 101 * 2048);
+  CHECK(sim.most_held_bytes > 100 * std::size_t{1024});
+  CHECK(sim.most_held_bytes <= 101 * std::size_t{2048});
   sim.run_for(2s);
   CHECK(sim.shard(0).held_bytes() == 0);  // Heartbeats acknowledge the last replies.
 }

@@ -10,6 +10,7 @@
 
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
+#include "easgd/variables/placement.h"
 
 namespace easgd::worker {
 namespace {
@@ -123,7 +124,7 @@ std::vector<std::uint8_t> IdxFile::read_raw() {
 std::vector<float> IdxFile::read_floats() {
   const std::vector<std::uint8_t> raw = read_raw();
   const std::size_t width = width_of(type_);
-  std::vector<float> values(raw.size() / width);
+  std::vector<float> values(element_count(shape_));
   for (std::size_t i = 0; i < values.size(); ++i) {
     const double value = value_of(type_, big_endian(&raw[i * width], width));
     if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
