@@ -62,8 +62,10 @@ class Stages:
         program = program or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
         if program is None:
             return None, "compute-sanitizer is not installed"
+        # The libraries handle some API errors themselves, and their kernels are not ours to judge.
+        only_ours = ["--report-api-errors=no", "--kernel-name", "kns=on_gpu", "--error-exitcode=1"]
         for tool in ("memcheck", "racecheck"):
-            run(program, f"--tool={tool}", "--error-exitcode=1", TESTS, "*table of kernels*")
+            run(program, f"--tool={tool}", *only_ours, TESTS, "*table of kernels*", seconds=70)
         return True, "memcheck and racecheck found nothing"
 
     def training(self) -> Result:

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "kernels/cuda/layers.h"
 
@@ -52,21 +53,28 @@ struct Pass {
                                                        : CUDNN_DEFAULT_MATH);
     std::array<Trial, 32> trials{};
     int count = 0;
-    check(find(context.cudnn(), a, b, convolution.get(), result, static_cast<int>(trials.size()),
-               &count, trials.data()),
-          "trying cuDNN's convolution algorithms");
+    const cudnnStatus_t status = find(context.cudnn(), a, b, convolution.get(), result,
+                                      static_cast<int>(trials.size()), &count, trials.data());
+    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return;
+    check(status, "trying cuDNN's convolution algorithms");
     for (const Trial& trial : std::span(trials).first(count)) {
       if (trial.status != CUDNN_STATUS_SUCCESS) continue;
       if (!exact) set_math(trial.mathType);
       if (workspace(context.cudnn(), a, b, convolution.get(), result, trial.algo,
                     &workspace_bytes) == CUDNN_STATUS_SUCCESS) {
-        algorithm = trial.algo;
+        found = trial.algo;
         return;
       }
     }
-    throw std::runtime_error("cuDNN has no algorithm for a convolution from " +
-                             std::to_string(s.channels) + " to " + std::to_string(s.filters) +
-                             " channels; try train.precision: fp32, or a smaller batch");
+    workspace_bytes = 0;
+  }
+
+  /// The lack of one matters only now, because a first layer never needs its input's gradient.
+  decltype(Trial::algo) algorithm() const {
+    if (found) return *found;
+    throw std::runtime_error(
+        "cuDNN has no algorithm for one of the convolutions; try train.precision: fp32, or a "
+        "smaller batch");
   }
 
   void set_math(cudnnMathType_t math) const {
@@ -74,7 +82,7 @@ struct Pass {
   }
 
   Convolution convolution;
-  decltype(Trial::algo) algorithm{};
+  std::optional<decltype(Trial::algo)> found;
   std::size_t workspace_bytes = 0;
 };
 
@@ -113,8 +121,8 @@ class Conv2dLayer final : public Layer {
     output_.write(t.output, [&](void* y) {
       check(
           cudnnConvolutionForward(context_->cudnn(), &kOne, x_.get(), x, w_.get(), w,
-                                  forward_.convolution.get(), forward_.algorithm, workspace_.get(),
-                                  forward_.workspace_bytes, &kZero, y_.get(), y),
+                                  forward_.convolution.get(), forward_.algorithm(),
+                                  workspace_.get(), forward_.workspace_bytes, &kZero, y_.get(), y),
           "cudnnConvolutionForward");
     });
     bias_.forward(t);
@@ -126,7 +134,7 @@ class Conv2dLayer final : public Layer {
     const void* x = input_.current(frame_ ? frame_.get() : t.input);
     weight_gradient_.write(t.weight_gradient, [&](void* dw) {
       check(cudnnConvolutionBackwardFilter(context_->cudnn(), &kOne, x_.get(), x, y_.get(), dy,
-                                           to_weights_.convolution.get(), to_weights_.algorithm,
+                                           to_weights_.convolution.get(), to_weights_.algorithm(),
                                            workspace_.get(), to_weights_.workspace_bytes, &kZero,
                                            w_.get(), dw),
             "cudnnConvolutionBackwardFilter");
@@ -136,7 +144,7 @@ class Conv2dLayer final : public Layer {
     input_.write(frame_ ? frame_.get() : t.input_gradient, [&](void* dx) {
       check(cudnnConvolutionBackwardData(
                 context_->cudnn(), &kOne, w_.get(), weight_.current(t.weight), y_.get(), dy,
-                to_input_.convolution.get(), to_input_.algorithm, workspace_.get(),
+                to_input_.convolution.get(), to_input_.algorithm(), workspace_.get(),
                 to_input_.workspace_bytes, &kZero, x_.get(), dx),
             "cudnnConvolutionBackwardData");
     });

@@ -11,7 +11,7 @@ namespace {
 
 thread_local easgd::test::Allocations* watcher = nullptr;
 
-void* allocate(std::size_t bytes, std::size_t alignment, const void* caller) {
+[[maybe_unused]] void* allocate(std::size_t bytes, std::size_t alignment, const void* caller) {
   if (watcher != nullptr) {
     Dl_info place{};
     if (::dladdr(caller, &place) != 0 && std::strstr(place.dli_fname, "libdnnl") != nullptr) {

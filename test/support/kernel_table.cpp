@@ -121,7 +121,7 @@ Sizes sizes_of(const Conv2d& s) {
 Sizes sizes_of(const Relu& s) { return {s.count, s.count}; }
 Sizes sizes_of(const Dropout& s) { return {s.count, s.count}; }
 
-/// Sixteenths. They make ties for pooling, and sums so exact that no ReLU is a close call.
+/// Sixteenths. They make ties for pooling, and are exact in every precision.
 std::vector<float> coarse_floats(std::size_t count, std::uint64_t seed) {
   std::vector<float> values = random_floats(count, seed);
   for (float& value : values) value = std::round(value * 16) / 16;
@@ -130,8 +130,9 @@ std::vector<float> coarse_floats(std::size_t count, std::uint64_t seed) {
 
 std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shift, bool to_input) {
   const Sizes n = std::visit([](const auto& kind) { return sizes_of(kind); }, each.shape);
+  // Products are multiples of 1/256, so no ReLU is a close call that rounding could turn.
   std::vector<float> biases = coarse_floats(n.bias, 3);
-  for (float& value : biases) value += each.bias_offset;
+  for (float& value : biases) value = value / 2 + 1.0F / 512 + each.bias_offset;
   const Guarded input(on, coarse_floats(n.input, 1), shift);
   const Guarded weight(on, coarse_floats(n.weight, 2), shift);
   const Guarded bias(on, biases, shift);

@@ -30,9 +30,11 @@ worker::DeviceGroup gpus(std::vector<int> indices, Precision precision = Precisi
   return worker::open_devices({.gpus = std::move(indices), .precision = precision}, 60s);
 }
 
-/// With overlap, only a period of 1 fixes the step at which d is applied.
+/// With overlap, only a period of 1 fixes the step at which d is applied. A long period lets the
+/// host run ahead of the device.
 constexpr std::array kRepeatable{ExchangeSchedule{3, 0, 0.3F, false},
-                                 ExchangeSchedule{1, 0, 0.3F, true}};
+                                 ExchangeSchedule{1, 0, 0.3F, true},
+                                 ExchangeSchedule{9, 0, 0.3F, false}};
 
 void check_alike(const SmallNet::Trained& a, const SmallNet::Trained& b, double tolerance) {
   check_close(a.center, b.center, tolerance);
@@ -69,10 +71,10 @@ TEST_CASE("tf32 and bf16 stay near float32", "[cuda]") {
 TEST_CASE("a convolutional net trains through real exchanges as on the CPU", "[cuda]") {
   if (!has_gpus(1)) return;
   // Adam's rate changes with each step, as dropout's mask does, so a frozen graph would show.
-  for (const std::string optimizer : {"adagrad", "adam"}) {
-    SmallNet net({"optimizer.name=" + optimizer, "optimizer.learning_rate=0.01"});
+  for (const std::string optimizer : {"{name: adagrad}", "{name: adam, epsilon: 1e-4}"}) {
+    SmallNet net({"optimizer=" + optimizer, "optimizer.learning_rate=0.01"});
     for (const ExchangeSchedule& schedule : kRepeatable) {
-      CAPTURE(optimizer, schedule.overlap);
+      CAPTURE(optimizer, schedule.period);
       check_alike(net.train(gpus({0}), schedule, 11),
                   net.train(alone(kernels::cpu::make_device(1)), schedule, 11), 2e-4);
     }
@@ -110,7 +112,7 @@ TEST_CASE("two GPUs match one with twice the batch", "[cuda]") {
       {no_dropout, "train.device=auto", "train.devices=[/gpu:0, /gpu:1]", "train.batch_size=3"});
   SmallNet single({no_dropout, "train.batch_size=6"});
   for (const ExchangeSchedule& schedule : kRepeatable) {
-    CAPTURE(schedule.overlap);
+    CAPTURE(schedule.period);
     check_alike(pair.train(gpus({1, 0}), schedule, 11), single.train(gpus({0}), schedule, 11),
                 1e-4);
   }
