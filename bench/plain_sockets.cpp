@@ -50,8 +50,8 @@ void exchange(const Descriptor& socket, std::vector<float>& weights, std::vector
     require(got > 0 || (got < 0 && errno == EAGAIN), "recv");
     received += std::max<ssize_t>(got, 0);
     if (got > 0 && received % chunk_bytes == 0) {
-      kernels::cpu::subtract(&weights[(received - chunk_bytes) / sizeof(float)], buffer.data(),
-                             buffer.size());
+      kernels::cpu::mix(&weights[(received - chunk_bytes) / sizeof(float)], 1, buffer.data(), -1,
+                        buffer.size());
     }
   }
 }

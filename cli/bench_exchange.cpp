@@ -26,8 +26,9 @@ Address start_server(Children& children, int workers) {
   std::string hosts;  // Names only: workers do not listen.
   for (int i = 1; i <= workers; ++i) hosts += fmt::format("{}127.0.0.2:{}", i > 1 ? "," : "", i);
   children.start("ps-0", "easgd-ps",
-                 {"/dev/null", "--quiet", "--task-index=0", "--ps-hosts=" + address.to_string(),
-                  "--worker-hosts=" + hosts, fmt::format("--listen-fd={}", socket.get())},
+                 {"/dev/null", "--quiet", "--set=network.lease_seconds=60", "--task-index=0",
+                  "--ps-hosts=" + address.to_string(), "--worker-hosts=" + hosts,
+                  fmt::format("--listen-fd={}", socket.get())},
                  socket.get());
   return address;
 }
@@ -39,11 +40,14 @@ struct Trader {
         pointers(layout.pointers(weights.data())),
         client({.sender = {rank, fresh_id()},
                 .trainers = static_cast<std::uint32_t>(workers),
-                .timeout = kTimeout},
-               layout, {server}) {}
+                .timeout = kTimeout,
+                .lease = kTimeout},
+               layout, {{server}, Secret::find({})}) {}
 
   void announce(std::uint64_t generation, Phase phase) {
-    client.announce({.generation = generation, .orders = {.phase = phase, .budget_steps = 1}},
+    client.announce({.generation = generation,
+                     .orders = {.phase = phase, .budget_steps = 1},
+                     .has_weights = true},
                     true);
     client.require("the server", kTimeout, [](const auto& v) { return v.confirmed && v.admitted; });
   }
@@ -60,7 +64,7 @@ ExitCode bench_exchange(const Flags& flags) {
   if (mib * kMebibyte * (workers + 2) > 0.9 * static_cast<double>(physical_memory_bytes())) {
     throw InputError("that does not fit in this machine's memory; lower --mib or --workers");
   }
-  keep_freed_pages();
+  prepare_for_traffic();
   VariableRegistry variables;
   variables.get_variable("weights", {std::int64_t{mib} << 18U});
   const Layout layout(variables, {}, 1);
@@ -79,7 +83,9 @@ ExitCode bench_exchange(const Flags& flags) {
 
   Figures figures = time_repeats(repeats, [&] {
     for (Trader& t : traders) t.client.start({Operation::kExchange, t.pointers, kMovingRate, true});
-    for (Trader& t : traders) t.client.finish();
+    for (Trader& t : traders) {
+      if (!t.client.finish().whole) throw Error("the server did not serve a whole exchange");
+    }
   });
 
   // A time means nothing unless the center gained what the workers lost.
@@ -91,6 +97,8 @@ ExitCode bench_exchange(const Flags& flags) {
       throw Error("the exchanges did not conserve the sum of the workers and the center");
     }
   }
+  std::this_thread::sleep_for(
+      std::chrono::milliseconds(100));  // The server measures itself now and then.
   chief.announce(generation, Phase::kDraining);
   const auto peak = chief.client.statuses().front().load.peak_resident_bytes;
   figures.insert(figures.end(), {{"mib", mib},

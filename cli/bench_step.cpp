@@ -3,7 +3,7 @@
 #include "easgd/base/log.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/metrics/timings.h"
-#include "worker/training/replica.h"
+#include "worker/recipe.h"
 
 namespace easgd::cli {
 namespace {
@@ -14,13 +14,13 @@ ExitCode bench_step(const Flags& flags) {
   const Registries registries = Registries::built_in();
   worker::Recipe recipe(local_job(flags, config, read_cluster(config)), registries);
   const TrainSettings& train = recipe.job().settings.train;
-  const worker::Dataset data = recipe.load(worker::Split::kTrain);
+  const Dataset data = recipe.load(Split::kTrain);
   worker::Batches batches(data, train.seed, 0, 1);
 
   const worker::DeviceChoice& choice = recipe.device();
   if (!choice.warning.empty()) log::warning(choice.warning);
-  worker::Replica replica(recipe,
-                          worker::open_devices(choice, recipe.job().settings.network.timeout), 0);
+  worker::Replica replica(recipe.replica_spec(0),
+                          worker::open_devices(choice, recipe.job().settings.network.timeout));
   recipe.make_model()->initialize(replica.weights().data(), train.seed);
   replica.store_weights();
   // A GPU works behind the host, so its steps are timed in runs that end in a wait.

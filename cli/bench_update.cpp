@@ -16,8 +16,8 @@ ExitCode bench_update(const Flags& flags) {
   const worker::DeviceGroup group = worker::open_devices(choice, {});
   kernels::Device& device = *group.devices.front();
 
-  // Weights, gradients, accumulators and staging, end to end; then the rate.
-  const kernels::Mirror<float> memory(device, 4 * count + 1);
+  // Weights, gradients, accumulators and staging, end to end.
+  const kernels::Mirror<float> memory(device, 4 * count);
   std::fill(memory.host().begin(), memory.host().end(), 0.01F);
   memory.upload(kernels::Stream::kCompute);
   const auto array = [&](std::size_t index) { return memory.device() + index * count; };
@@ -42,7 +42,7 @@ ExitCode bench_update(const Flags& flags) {
                    array(0),
                    array(1),
                    {array(2)},
-                   array(4),
+                   {0.01F},
                    array(3),
                    {true, true}});
   });

@@ -12,6 +12,9 @@ struct Command {
 
 Command train_command();
 Command plan_command();
+Command status_command();
+Command keygen_command();
+Command optimizers_command();
 Command devices_command();
 Command bench_exchange_command();
 Command bench_update_command();

@@ -13,8 +13,8 @@ Job local_job(const Flags& flags, Options config, const ClusterSpec& described) 
   auto servers = flags.integer("ps", 1, kMaxServers);
   auto workers = flags.integer("workers", 1, kMaxTrainers);
   if (!described.empty() && !(servers && workers)) {
-    const Roles roles(described, settings.train.chief_trains);
-    servers = servers.value_or(roles.servers.size());
+    const Roles roles({described}, settings.train.chief_trains);
+    servers = servers.value_or(std::max<std::size_t>(described.tasks("ps").size(), 1));
     workers = workers.value_or(roles.trainers.size());
   }
   ClusterSpec cluster;
@@ -25,8 +25,8 @@ Job local_job(const Flags& flags, Options config, const ClusterSpec& described) 
     for (Address& address : addresses) address = {"127.0.0.1", port++};
     cluster.add_job(job, addresses);
   }
-  const Roles roles(cluster, false);
-  return {config, settings, cluster, roles, roles.chief};
+  const Roles roles({cluster}, false);
+  return {config, settings, cluster, roles, roles.chief, std::nullopt, flags.has("resume")};
 }
 
 }  // namespace easgd::cli

@@ -24,9 +24,10 @@ void print_help(const std::vector<Command>& commands) {
 }
 
 ExitCode run(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(),      plan_command(),
-                                      devices_command(),    bench_exchange_command(),
-                                      bench_step_command(), bench_update_command()};
+  const std::vector<Command> commands{
+      train_command(),          plan_command(),       status_command(),
+      keygen_command(),         optimizers_command(), devices_command(),
+      bench_exchange_command(), bench_step_command(), bench_update_command()};
   std::vector<std::string> names;
   for (const Command& command : commands) {
     const std::vector<std::string> words = split(names.emplace_back(name_of(command)), ' ');

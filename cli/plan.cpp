@@ -5,6 +5,8 @@
 
 #include "cli/commands.h"
 #include "cli/local_job.h"
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/metrics/progress.h"
@@ -17,11 +19,14 @@ using Json = nlohmann::ordered_json;
 
 Job planned_job(const Flags& flags) {
   Options config = load_config(flags);
-  const ClusterSpec cluster = find_cluster(flags, config);
-  const bool local = cluster.empty() || flags.has("ps") || flags.has("workers");
-  Job job = local ? local_job(flags, config, cluster) : make_job(config, cluster);
-  job.task = find_task(flags, "worker").value_or(job.roles.chief);
-  job.cluster.address(job.task);  // Throws if the cluster lacks it.
+  const ClusterDescription described = find_cluster(flags, config, "worker");
+  const bool described_at_all =
+      !described.cluster.empty() || described.partial || environment("TF_CONFIG");
+  if (described_at_all && !flags.has("ps") && !flags.has("workers"))
+    return make_job(config, described);
+  Job job = local_job(flags, config, described.cluster);
+  job.task = described.task.value_or(job.roles.chief);
+  job.address();  // Throws if the cluster lacks it.
   return job;
 }
 
@@ -34,6 +39,24 @@ std::optional<std::uint64_t> budget_of(worker::Recipe& recipe) {
   }
 }
 
+std::vector<std::string> warnings_of(worker::Recipe& recipe) {
+  constexpr std::uint64_t kFewExchanges = 20;
+  std::vector<std::string> lines = recipe.warnings();
+  const ElasticSettings& elastic = recipe.job().settings.elastic;
+  const std::size_t trainers = recipe.job().roles.trainer_count();
+  const auto steps = budget_of(recipe);
+  if (!steps || trainers == 0 || elastic.algorithm == Algorithm::kIndependent) return lines;
+  const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
+  if (exchanges >= kFewExchanges) return lines;
+  lines.push_back(
+      fmt::format("the budget leaves each worker only {} steps and {} exchanges, too few for the "
+                  "center to catch up; it counts all "
+                  "workers together, so raise train.epochs or train.steps, or lower "
+                  "elastic.communication_period",
+                  *steps / trainers, exchanges));
+  return lines;
+}
+
 std::size_t exchange_bytes(const Layout& layout) { return 2 * layout.size() * sizeof(float); }
 
 void print_json(worker::Recipe& recipe, const Task& task) {
@@ -41,12 +64,18 @@ void print_json(worker::Recipe& recipe, const Task& task) {
   const Layout& layout = recipe.layout();
   Json plan{
       {"task", {{"job", task.job}, {"index", task.index}, {"is_chief", task == job.roles.chief}}}};
+  plan["cluster"] = Json::object();
   for (const std::string& name : job.cluster.jobs()) {
     for (const Task& member : job.cluster.tasks(name)) {
       plan["cluster"][name].push_back(job.cluster.address(member).to_string());
     }
   }
-  plan["trainers"] = job.roles.trainers.size();
+  if (job.cluster.tasks(task.job).empty() && job.own_address)
+    plan["cluster"][task.job][std::to_string(task.index)] = job.own_address->to_string();
+  plan["trainers"] = job.roles.is_open ? Json() : Json(job.roles.trainers.size());
+  plan["algorithm"] = job.settings.elastic.algorithm_name();
+  plan["rho"] = recipe.descent().rho();
+  plan["warnings"] = warnings_of(recipe);
   plan["moving_rate"] = recipe.moving_rate();
   plan["communication_period"] = job.settings.elastic.communication_period;
   const auto steps = budget_of(recipe);
@@ -54,7 +83,7 @@ void print_json(worker::Recipe& recipe, const Task& task) {
   plan["exchange_bytes"] = exchange_bytes(layout);
   plan["replica_bytes"] = recipe.replica_bytes();
   for (std::size_t shard = 0; shard < layout.shard_count(); ++shard) {
-    plan["shards"].push_back({{"device", Layout::shard_device(shard).to_string()},
+    plan["shards"].push_back({{"device", layout.shard_device(shard).to_string()},
                               {"bytes", layout.shard_size(shard) * sizeof(float)}});
   }
   for (std::size_t index = 0; index < layout.variables().size(); ++index) {
@@ -70,10 +99,15 @@ void print_json(worker::Recipe& recipe, const Task& task) {
 std::string bytes(std::size_t count) { return format_bytes(static_cast<double>(count)); }
 
 std::string duties_of(const Task& task, const Job& job, const Layout& layout) {
-  if (task.job == "ps") return "holds " + bytes(layout.shard_size(task.index) * sizeof(float));
-  const bool trains = job.roles.rank_of(task).has_value();
-  if (task == job.roles.chief) return trains ? "trains, and is the chief" : "is the chief";
-  return trains ? "trains" : "is not used";
+  std::vector<std::string> duties;
+  if (job.roles.rank_of(task)) duties.emplace_back("trains");
+  if (task == job.roles.chief) duties.emplace_back("is the chief");
+  if (task.job == "evaluator") duties.emplace_back("evaluates");
+  const auto& servers = job.roles.servers;
+  if (const auto shard = std::find(servers.begin(), servers.end(), task); shard != servers.end()) {
+    duties.push_back("holds " + bytes(layout.shard_size(shard - servers.begin()) * sizeof(float)));
+  }
+  return join(duties, ", and ");
 }
 
 void print_text(worker::Recipe& recipe) {
@@ -86,14 +120,15 @@ void print_text(worker::Recipe& recipe) {
                  job.cluster.address(task).to_string(), duties_of(task, job, layout));
     }
   }
+  if (job.roles.is_open) fmt::print("  and any number of workers\n");
   fmt::print("\nVariables ({} weights)\n", with_commas(static_cast<double>(layout.size())));
   for (const std::string& line : layout.describe()) fmt::print("  {}\n", line);
 
   const std::uint64_t period = job.settings.elastic.communication_period;
-  fmt::print(
-      "\nTraffic and memory\n  Every {} steps a worker trades {}, at a moving rate of {:.4g}\n",
-      period, bytes(exchange_bytes(layout)), recipe.moving_rate());
-  if (const auto steps = budget_of(recipe)) {
+  fmt::print("\nTraffic and memory\n  {}\n  An exchange moves {}\n", recipe.describe(),
+             bytes(exchange_bytes(layout)));
+  if (const auto steps = budget_of(recipe);
+      steps && !job.roles.is_open && job.settings.elastic.algorithm != Algorithm::kIndependent) {
     fmt::print("  The job takes {} steps, so each worker makes about {} exchanges; {} in all\n",
                *steps, *steps / period / job.roles.trainers.size(),
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *
@@ -105,15 +140,20 @@ void print_text(worker::Recipe& recipe) {
   for (const std::string& line : split(trimmed(config::to_yaml(job.config.node())), '\n')) {
     fmt::print("  {}\n", line);
   }
+  std::fflush(stdout);
+  for (const std::string& line : warnings_of(recipe)) log::warning(line);
 }
 
 ExitCode plan(const Flags& flags) {
   Job job = planned_job(flags);
   const Task task = job.task;
-  if (!job.roles.rank_of(task)) job.task = job.roles.trainers.front();  // Whose replica is shown.
+  if (!job.roles.rank_of(task)) {  // Whose replica is shown.
+    job.task = job.roles.is_open ? Task{"worker", 0} : job.roles.trainers.front();
+  }
+  if (job.roles.servers.empty())
+    job.roles.servers = {task};                        // A server that is told only of itself.
   job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
-  const Registries registries = Registries::built_in();
-  worker::Recipe recipe(job, registries);
+  worker::Recipe recipe(job, Registries::built_in());
   if (flags.has("json")) {
     print_json(recipe, task);
   } else {

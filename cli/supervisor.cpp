@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <map>
 
+#include "cli/children.h"
+#include "cli/onlooker.h"
 #include "easgd/base/process.h"
-#include "easgd/transport/sockets.h"
 
 namespace easgd::cli {
 namespace {
@@ -14,32 +17,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTimeToSave = 30s;
-
-/// Asks shard 0 how the job goes, without taking part in it.
-class Onlooker {
- public:
-  explicit Onlooker(const Address& server) : connection_({server}) {}
-
-  /// Takes a few milliseconds, and says whether there is news.
-  bool poll() {
-    if (const Instant now = Clock::now(); now >= next_question_) {
-      connection_.send(0, protocol::Heartbeat{.sender = {protocol::kObserverRank}});
-      next_question_ = now + 200ms;
-    }
-    connection_.wait(20ms);
-    const auto answer = connection_.receive(0);
-    const auto* status = answer ? std::get_if<protocol::Status>(&*answer) : nullptr;
-    if (status != nullptr) progress_.observe(*status);
-    return status != nullptr;
-  }
-
-  const Progress& progress() const { return progress_; }
-
- private:
-  Connections connection_;
-  Instant next_question_;
-  Progress progress_;
-};
+/// A signal to the whole job reaches the children and the launcher in any order.
+constexpr Duration kRestartDelay = 200ms;
 
 bool was_stopped(const Children::Exit& exit) {
   return exit.signal == SIGINT || exit.signal == SIGTERM ||
@@ -62,34 +41,99 @@ Verdict verdict_on(const Children::Exit& exit) {
           fmt::format("{} exited with code {}", exit.name, exit.code)};
 }
 
+class Supervisor {
+ public:
+  Supervisor(const std::vector<Launch>& launches, int max_restarts, Console& console)
+      : launches_(launches), max_restarts_(max_restarts), console_(console) {
+    for (const Launch& launch : launches) start(launch);
+  }
+
+  Verdict run(const Servers& first_server) {
+    Onlooker onlooker(first_server, false);
+    Progress progress;
+    while (!children_.empty() || !due_.empty()) {
+      if (const auto& status = onlooker.statuses().front(); onlooker.poll() && status) {
+        progress.observe(*status);
+        if (!kill_at_) console_.show(progress);
+      }
+      const std::vector<Children::Exit> exits = children_.reap();
+      relay_lines();
+      for (const Children::Exit& exit : exits) judge(exit);
+      act();
+    }
+    verdict_.done = progress.done();
+    return verdict_;
+  }
+
+ private:
+  void start(const Launch& launch) {
+    children_.start(launch.name, launch.program, launch.arguments, launch.socket);
+  }
+
+  void relay_lines() {
+    for (const std::string& line : children_.read_lines()) {
+      if (!cause_shown_) console_.complain(line);
+      cause_shown_ = cause_shown_ || line.find(": error: ") != std::string::npos;
+    }
+  }
+
+  void judge(const Children::Exit& exit) {
+    const Launch& launch = *std::find_if(launches_.begin(), launches_.end(),
+                                         [&](const Launch& l) { return l.name == exit.name; });
+    if (exit.code == 0 && exit.signal == 0) {
+      finished_ = finished_ || launch.is_chief;
+      return;
+    }
+    if (finished_ || !verdict_.failure.empty()) return;
+    const Verdict own = verdict_on(exit);
+    const bool may_help =
+        exit.signal != SIGINT &&
+        (exit.signal != 0 || exit.code > static_cast<int>(ExitCode::kInterrupted));
+    if (may_help && !kill_at_ && !stop_requested() && restarts_[exit.name] < max_restarts_) {
+      console_.complain(
+          fmt::format("{}; restarting it ({} of {}).",
+                      own.failure.empty() ? exit.name + " was terminated" : own.failure,
+                      ++restarts_[exit.name], max_restarts_));
+      due_.emplace(Clock::now() + kRestartDelay, &launch);
+      cause_shown_ = false;
+      return;
+    }
+    verdict_ = own;
+    cause_shown_ = cause_shown_ || !own.failure.empty();
+  }
+
+  void act() {
+    const bool stops = stop_requested() || verdict_.code != ExitCode::kFinished;
+    if (!kill_at_ && (stops || finished_)) {
+      if (!finished_ && verdict_.failure.empty())
+        console_.say("Stopping and saving; Ctrl-C again stops at once.");
+      cause_shown_ = cause_shown_ || finished_;  // What is left has nothing to do, or to say.
+      due_.clear();
+      children_.signal_all(SIGTERM);
+      kill_at_ = Clock::now() + (finished_ ? 5s : kTimeToSave);
+    }
+    if (kill_at_ && Clock::now() > *kill_at_) children_.signal_all(SIGKILL);
+    for (; !due_.empty() && due_.begin()->first < Clock::now(); due_.erase(due_.begin()))
+      start(*due_.begin()->second);
+  }
+
+  const std::vector<Launch>& launches_;
+  int max_restarts_;
+  Console& console_;
+  Children children_;
+  std::map<std::string, int> restarts_;
+  std::multimap<Instant, const Launch*> due_;
+  Verdict verdict_;
+  bool finished_ = false;
+  bool cause_shown_ = false;  ///< Later errors only follow from the first.
+  std::optional<Instant> kill_at_;
+};
+
 }  // namespace
 
-Verdict supervise(Children& children, const Address& first_server, Console& console) {
-  Onlooker onlooker(first_server);
-  Verdict verdict;
-  std::optional<Instant> kill_at;
-  bool cause_shown = false;  // Later errors only follow from the first.
-  while (!children.empty()) {
-    if (onlooker.poll() && !kill_at) console.show(onlooker.progress());
-    const std::vector<Children::Exit> exits = children.reap();
-    for (const std::string& line : children.read_lines()) {
-      if (!cause_shown) console.complain(line);
-      cause_shown = cause_shown || line.find(": error: ") != std::string::npos;
-    }
-    for (const Children::Exit& exit : exits) {
-      if ((exit.code == 0 && exit.signal == 0) || !verdict.failure.empty()) continue;
-      verdict = verdict_on(exit);
-      cause_shown = cause_shown || !verdict.failure.empty();
-    }
-    if (!kill_at && (stop_requested() || verdict.code != ExitCode::kFinished)) {
-      if (verdict.failure.empty()) console.say("Stopping and saving; Ctrl-C again stops at once.");
-      children.signal_all(SIGTERM);
-      kill_at = Clock::now() + kTimeToSave;
-    }
-    if (kill_at && Clock::now() > *kill_at) children.signal_all(SIGKILL);
-  }
-  verdict.done = onlooker.progress().done();
-  return verdict;
+Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
+                  int max_restarts, Console& console) {
+  return Supervisor(launches, max_restarts, console).run(first_server);
 }
 
 }  // namespace easgd::cli

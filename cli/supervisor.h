@@ -1,14 +1,22 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "cli/children.h"
 #include "cli/console.h"
-#include "easgd/cluster.h"
 #include "easgd/error.h"
-#include "easgd/protocol/messages.h"
+#include "easgd/transport/connections.h"
 
 namespace easgd::cli {
+
+/// How to start one task of a local job.
+struct Launch {
+  std::string name;
+  std::string program;
+  std::vector<std::string> arguments;
+  int socket = -1;  ///< That it inherits.
+  bool is_chief = false;
+};
 
 struct Verdict {
   ExitCode code = ExitCode::kFinished;
@@ -16,8 +24,10 @@ struct Verdict {
   protocol::Work done;  ///< As last seen.
 };
 
-/// Shows a local job's progress and its children's warnings until all have ended. A stop signal or
-/// a child's failure asks the others to save and exit, and kills those that do not.
-Verdict supervise(Children& children, const Address& first_server, Console& console);
+/// Starts a local job, and shows its progress and its children's warnings until all have ended.
+/// A child whose end a restart may mend gets up to `max_restarts`. A stop signal or any other
+/// failure asks the rest to save and exit, and kills those that do not.
+Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
+                  int max_restarts, Console& console);
 
 }  // namespace easgd::cli

@@ -9,6 +9,7 @@
 #include "easgd/metrics/summary.h"
 #include "easgd/transport/listen.h"
 #include "worker/chief/run_store.h"
+#include "worker/recipe.h"
 
 namespace easgd::cli {
 namespace {
@@ -23,16 +24,18 @@ void check_before_launch(worker::Recipe& recipe) {
   const Job& job = recipe.job();
   for (const Task& task : job.roles.trainers) recipe.device_of(task);
   recipe.check_memory(job.roles.trainers.size());
-  recipe.load(worker::Split::kTrain);
-  if (recipe.has_eval()) recipe.load(worker::Split::kEval);
+  job.secret();
+  recipe.load(Split::kTrain);
+  if (recipe.has_eval()) recipe.load(Split::kEval);
 }
 
-/// Starts every task, and returns the first server's address.
-Address launch(Children& children, const Flags& flags, const Roles& roles,
-               const RunDirectory& run) {
-  // Servers inherit sockets that already listen, so that nobody can take their ports in between.
-  std::vector<Descriptor> sockets;
-  std::vector<std::string> common{run.config_file(), "--quiet", "--run-dir=" + run.path()};
+/// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
+/// while they restart.
+std::vector<Launch> plan_launches(const Job& job, const RunDirectory& run,
+                                  std::vector<Descriptor>& sockets) {
+  const Roles& roles = job.roles;
+  std::vector<std::string> common{run.config_file(), "--quiet", "--run-dir=" + run.path(),
+                                  "--set=network.listen=null"};
   for (const auto* tasks : {&roles.servers, &roles.trainers}) {
     std::vector<std::string> addresses;
     while (addresses.size() < tasks->size()) {
@@ -41,19 +44,21 @@ Address launch(Children& children, const Flags& flags, const Roles& roles,
     }
     common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
   }
+  if (job.accepts_changes) common.emplace_back("--resume");
 
-  if (flags.has("resume")) common.emplace_back("--resume");
-
+  std::vector<Launch> launches;
   for (const auto* tasks : {&roles.servers, &roles.trainers}) {
     for (const Task& task : *tasks) {
-      std::vector<std::string> arguments = common;
-      arguments.push_back(fmt::format("--task-index={}", task.index));
-      const int socket = task.job == "ps" ? sockets[task.index].get() : -1;
-      if (socket >= 0) arguments.push_back(fmt::format("--listen-fd={}", socket));
-      children.start(short_name(task), "easgd-" + task.job, arguments, socket);
+      Launch launch{short_name(task), "easgd-" + task.job, common, -1, task == roles.chief};
+      launch.arguments.push_back(fmt::format("--task-index={}", task.index));
+      if (task.job == "ps") {
+        launch.socket = sockets[task.index].get();
+        launch.arguments.push_back(fmt::format("--listen-fd={}", launch.socket));
+      }
+      launches.push_back(std::move(launch));
     }
   }
-  return address_of(sockets.front());
+  return launches;
 }
 
 void tell_result(Console& console, const Summary& summary, const RunDirectory& run) {
@@ -71,15 +76,15 @@ void tell_result(Console& console, const Summary& summary, const RunDirectory& r
 }
 
 /// False if there is nothing left to do. It lets go of the directory again, for the chief to claim.
-bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, bool accept_changes,
-                 Console& console) {
-  const worker::RunStore store(recipe, run, accept_changes);
+bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, Console& console) {
+  const worker::RunStore store(recipe, run);
   if (store.already_finished()) {
     console.say("This run has already finished; raise train.epochs or train.steps to go on.");
     tell_result(console, read_summary(run.summary_file()).value(), run);
     return false;
   }
   store.begin();
+  store.mark_closed();  // No worker of an earlier start can reach the new ports.
   if (const std::uint64_t steps = store.earlier().steps; steps > 0) {
     console.say(fmt::format("Resuming after {}.", counted(steps, "step")));
   }
@@ -88,20 +93,19 @@ bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, bool accept_ch
 
 ExitCode train(const Flags& flags) {
   Options config = load_config(flags);
-  const Registries registries = Registries::built_in();
-  worker::Recipe recipe(local_job(flags, config, read_cluster(config)), registries);
+  const int max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(3);
+  worker::Recipe recipe(local_job(flags, config, read_cluster(config)), Registries::built_in());
   const Job& job = recipe.job();
   check_before_launch(recipe);
 
   Console console;
   const RunDirectory run = job.settings.run_dir ? RunDirectory(*job.settings.run_dir)
                                                 : RunDirectory::make_fresh(flags.operand());
-  if (!prepare_run(recipe, run, flags.has("resume"), console)) return ExitCode::kFinished;
-  console.say(fmt::format(
-      "Training {} with {} and {}; communication period {}, moving rate {:.4g}.",
-      counted(recipe.layout().size(), "weight"), counted(job.roles.servers.size(), "server"),
-      counted(job.roles.trainers.size(), "worker"), job.settings.elastic.communication_period,
-      recipe.moving_rate()));
+  if (!prepare_run(recipe, run, console)) return ExitCode::kFinished;
+  console.say(fmt::format("Training {} with {} and {}: {}.",
+                          counted(recipe.layout().size(), "weight"),
+                          counted(job.roles.servers.size(), "server"),
+                          counted(job.roles.trainers.size(), "worker"), recipe.describe()));
   console.say("Run directory: " + run.path());
   for (const Task& task : job.roles.trainers) {
     const worker::DeviceChoice choice = recipe.device_of(task);
@@ -118,8 +122,11 @@ ExitCode train(const Flags& flags) {
   }
 
   catch_stop_signals();
-  Children children;
-  const Verdict verdict = supervise(children, launch(children, flags, job.roles, run), console);
+  prepare_for_traffic();
+  std::vector<Descriptor> sockets;
+  const std::vector<Launch> launches = plan_launches(job, run, sockets);
+  const Verdict verdict =
+      supervise(launches, {{address_of(sockets.front())}, job.secret()}, max_restarts, console);
   const auto summary = read_summary(run.summary_file());
   if (!verdict.failure.empty()) {
     console.complain(
@@ -135,9 +142,12 @@ ExitCode train(const Flags& flags) {
 }  // namespace
 
 Command train_command() {
+  std::vector<Flag> flags = with_size_flags(run_flags());
+  flags.push_back(
+      {"max-restarts", "N", "For each process that is killed or crashes; 3 by default"});
   return {
       {"easgd train", "CONFIG", "Starts servers and workers on this host, and watches them train.",
-       "easgd train configs/fashion_mlp.yaml --ps 2 --workers 2", with_size_flags(run_flags())},
+       "easgd train configs/fashion_mlp.yaml --ps 2 --workers 2", flags},
       train};
 }
 

@@ -15,7 +15,7 @@ function(easgd_configure target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CXX>:${EASGD_WARNINGS}>")
+    "$<$<COMPILE_LANGUAGE:CXX>:${EASGD_WARNINGS};-fno-semantic-interposition>")
 
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   string(REGEX REPLACE "/.*" "" folders ${folder})
@@ -43,4 +43,24 @@ endfunction()
 function(easgd_program target)
   add_executable(${target})
   easgd_configure(${target} ${ARGN})
+endfunction()
+
+# One shared library from the whole of several static ones. Those that use it may include from
+# every folder that its parts may.
+function(easgd_shared_library target)
+  add_library(${target} SHARED)
+  set(folders)
+  foreach(part IN LISTS ARGN)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${part}>)
+    get_target_property(reached ${part} EASGD_FOLDERS)
+    list(APPEND folders ${reached})
+  endforeach()
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_include_directories(${target} INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>"
+    $<INSTALL_INTERFACE:include>)
+  set_target_properties(${target} PROPERTIES EASGD_FOLDERS "${folders}"
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()

@@ -54,8 +54,13 @@ class Device {
   /// A GPU replays it as a graph, so the work may neither allocate, wait nor use other streams.
   virtual std::function<void()> repeatable(std::function<void()> work) = 0;
 
+  /// Makes this GPU the thread's current one, and gives its compute stream. Null on a CPU.
+  virtual void* native_stream() = 0;
+
+  virtual void clear(void* data, std::size_t bytes) = 0;
+  virtual void condition(const GradientPass& pass) = 0;
   virtual void update(const Update& update) = 0;
-  /// *sum += Σ values²
+  /// *sum += Σ values², the same every time.
   virtual void add_squares(const float* values, std::size_t count, double* sum) = 0;
   virtual std::unique_ptr<Layer> make_layer(const LayerShape& shape) = 0;
   virtual void softmax_cross_entropy(const Loss& loss) = 0;

@@ -11,7 +11,7 @@ namespace {
 class AbsentModule final : public GpuModule {
  public:
   GpuSurvey survey() override { return {{}, problem}; }
-  std::unique_ptr<Device> open(int /*index*/, Precision /*precision*/) override {
+  std::unique_ptr<Device> open(int /*index*/, Arithmetic /*arithmetic*/) override {
     throw std::runtime_error(problem);
   }
   std::unique_ptr<Collective> join(std::span<Device* const> /*devices*/,
@@ -30,12 +30,13 @@ GpuModule& load() {
   };
   const char* named = std::getenv("EASGD_CUDA_MODULE");
   std::error_code ignored;
-  const std::string path =
-      named != nullptr
-          ? named
-          : (std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() /
-             "lib/libeasgd_cuda.so")
-                .string();
+  Dl_info own{};
+  ::dladdr(&absent, &own);
+  const std::string path = named != nullptr ? named
+                                            : std::filesystem::path(own.dli_fname)
+                                                  .replace_filename("libeasgd_cuda.so")
+                                                  .lexically_normal()
+                                                  .string();
   if (!std::filesystem::exists(path, ignored)) {
     return without("there is no CUDA module at " + path +
                    " (it is built where CMake finds nvcc, cuDNN and NCCL)");

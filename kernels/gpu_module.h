@@ -16,6 +16,12 @@ namespace easgd::kernels {
 /// Of products and convolutions. Weights, gradients and all else are always float32.
 enum class Precision { kFp32, kTf32, kBf16 };
 
+struct Arithmetic {
+  Precision precision = Precision::kFp32;
+  /// Takes the same convolution algorithms each time, and only those that repeat their results.
+  bool deterministic = false;
+};
+
 struct Gpu {
   std::string name;
   std::size_t memory_bytes = 0;
@@ -33,17 +39,17 @@ class GpuModule {
   virtual ~GpuModule() = default;
   /// It takes no memory on any GPU.
   virtual GpuSurvey survey() = 0;
-  virtual std::unique_ptr<Device> open(int index, Precision precision) = 0;
+  virtual std::unique_ptr<Device> open(int index, Arithmetic arithmetic) = 0;
   /// The devices are different GPUs from `open`, and must outlive the result.
   virtual std::unique_ptr<Collective> join(std::span<Device* const> devices,
                                            std::chrono::milliseconds deadline) = 0;
 };
 
 /// Raise it with any change to these interfaces, so that a stale module is refused.
-inline constexpr int kGpuModuleVersion = 1;
+inline constexpr int kGpuModuleVersion = 2;
 
-/// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `lib/libeasgd_cuda.so`
-/// beside the program's `bin/`. If it cannot, the result has no GPUs and its survey says why.
+/// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `libeasgd_cuda.so` beside
+/// this library. If it cannot, the result has no GPUs and its survey says why.
 GpuModule& gpu_module();
 
 }  // namespace easgd::kernels

@@ -30,6 +30,8 @@ void HostDevice::copy(void* to, const void* from, std::size_t bytes, Stream /*st
   std::memcpy(to, from, bytes);
 }
 
+void HostDevice::clear(void* data, std::size_t bytes) { std::memset(data, 0, bytes); }
+
 std::unique_ptr<Event> HostDevice::make_event() { return std::make_unique<ReachedEvent>(); }
 
 }  // namespace easgd::kernels

@@ -12,6 +12,8 @@ class HostDevice : public Device {
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
   std::unique_ptr<Event> make_event() override;
   void synchronize() override {}
+  void* native_stream() override { return nullptr; }
+  void clear(void* data, std::size_t bytes) override;
   std::function<void()> repeatable(std::function<void()> work) override { return work; }
 };
 

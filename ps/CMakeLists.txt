@@ -1,5 +1,6 @@
 easgd_library(easgd_ps
-  SOURCES center.cpp roster.cpp server.cpp shard.cpp
+  SOURCES budget.cpp center.cpp filling.cpp handshake.cpp reply_log.cpp roster.cpp rounds.cpp
+          seat.cpp server.cpp shard.cpp shard_requests.cpp
   USES easgd_core
   DEPENDS fmt::fmt)
 

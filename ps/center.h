@@ -1,50 +1,43 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
+#include <cstdlib>
+#include <memory>
 #include <span>
-#include <vector>
 
 #include "easgd/protocol/messages.h"
 
 namespace easgd::ps {
 
-/// The replies that one client has not acknowledged, which a repeated request gets again.
-class ReplyLog {
- public:
-  /// Forgets the replies below `acked`.
-  void acknowledge(std::uint64_t acked);
-  bool is_acknowledged(std::uint64_t sequence) const { return sequence < acked_; }
-  const protocol::Reply* find(std::uint64_t sequence) const;
-  bool has_room(std::size_t bytes, std::size_t credit_bytes) const;
-  const protocol::Reply& keep(protocol::Reply reply);
-  std::size_t bytes() const { return bytes_; }
-
- private:
-  std::uint64_t acked_ = 0;
-  std::size_t bytes_ = 0;
-  std::map<std::uint64_t, protocol::Reply> replies_;
-};
-
-/// One shard's part of the center variables.
+/// One shard's part of the center variables, and the rules that move it.
 class Center {
  public:
-  explicit Center(std::size_t size = 0) : values_(size) {}
+  /// Zeros, which take no memory until they are written. Throws std::bad_alloc.
+  explicit Center(std::size_t size = 0) : values_(zeros(size)), size_(size) {}
 
-  /// Carries a request out at most once. There is no reply to one that is malformed, beyond the
-  /// client's credit, or already acknowledged.
-  std::optional<protocol::Reply> serve(protocol::Request request, ReplyLog& log,
-                                       std::size_t credit_bytes);
+  /// Whether a request is well formed. The rest take only those that are.
+  bool can_serve(const protocol::Request& request) const;
 
-  std::span<const float> values() const { return values_; }
-  const protocol::ShardLoad& load() const { return load_; }
+  /// Makes the chunk the mean of this payload and of the `earlier` ones.
+  void seed(const protocol::Request& request, std::size_t earlier);
+  protocol::Payload pull(const protocol::Request& request) const;
+  /// Carries out trades of one chunk by the first one's rule, and turns each payload into its
+  /// reply. Those that have missed their round are `late`, and take no part in an average.
+  void trade(std::span<protocol::Request* const> group, bool late);
+
+  std::span<const float> values() const { return {values_.get(), size_}; }
 
  private:
-  bool is_valid(const protocol::Request& request) const;
+  struct Free {
+    void operator()(float* values) const { std::free(values); }
+  };
+  using Floats = std::unique_ptr<float, Free>;
 
-  std::vector<float> values_;
-  protocol::ShardLoad load_;
+  static Floats zeros(std::size_t size);
+  void average(std::span<protocol::Request* const> group);
+
+  Floats values_;
+  std::size_t size_;
+  Floats momentum_;  ///< DiLoCo's, from its first round on.
 };
 
 }  // namespace easgd::ps

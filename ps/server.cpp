@@ -2,17 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
-#include "easgd/transport/sockets.h"
+#include "easgd/transport/listen.h"
+#include "easgd/transport/listener.h"
 
 namespace easgd::ps {
 namespace {
 
 using namespace std::chrono_literals;
 using protocol::Outcome;
-using protocol::Phase;
 
 constexpr Duration kCheckInterval = 50ms;
 
@@ -30,57 +33,109 @@ class WaitNotice {
   Instant due_ = Clock::now() + 5s;
 };
 
-ExitCode report(const Shard::End& end, const Shard& shard) {
-  log::info(fmt::format("served {} requests; peak memory {}", shard.center().load().requests,
-                        format_bytes(static_cast<double>(peak_resident_bytes()))));
-  if (end.outcome == Outcome::kInterrupted) {
-    log::info("the job was interrupted");
-    return stop_exit_code();
+/// Writes a warning once in a while, however often its cause recurs.
+class Warnings {
+ public:
+  void write(const std::string& warning, Instant now) {
+    constexpr std::size_t kMostInAWhile = 100;
+    if (now > forget_at_) recent_.clear();
+    if (recent_.empty()) forget_at_ = now + 30s;
+    if (recent_.size() < kMostInAWhile && recent_.insert(warning).second)
+      log::warning(printable(warning));
   }
-  if (end.outcome != Outcome::kFinished) throw Error(end.reason, protocol::exit_code(end.outcome));
-  log::info("the job has finished");
-  return ExitCode::kFinished;
-}
+
+ private:
+  std::set<std::string> recent_;
+  Instant forget_at_;
+};
 
 }  // namespace
 
-ExitCode serve(ShardOptions options, Descriptor socket) {
-  keep_freed_pages();
-  options.epoch = fresh_id();
-  options.max_center_bytes = physical_memory_bytes();
+ShardOptions shard_options(const Job& job) {
+  const auto& servers = job.roles.servers;
+  const auto own = std::find(servers.begin(), servers.end(), job.task);
+  const NetworkSettings& network = job.settings.network;
+  return {.index = static_cast<std::uint32_t>(job.task.job == "ps" ? job.task.index
+                                                                   : own - servers.begin()),
+          .count = static_cast<std::uint32_t>(servers.size()),
+          .epoch = fresh_id(),
+          .timeout = network.timeout,
+          .linger = network.linger,
+          .lease = network.lease,
+          .max_center_bytes = physical_memory_bytes()};
+}
+
+Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited) {
+  const Address address = job.listening_address();
+  if (!address.is_loopback() && !secret && !job.settings.network.insecure) {
+    throw InputError(fmt::format(
+        "{} is beyond loopback, and anyone who reaches it could read or change the model. Run "
+        "`easgd keygen -o job.secret` and give every task --set network.secret_file=job.secret, or "
+        "on a network that you trust, set network.insecure: true",
+        address.to_string()));
+  }
+  Descriptor socket = inherited ? std::move(inherited) : listen_on(address);
+  log::info(fmt::format("{} is listening on {}{}", job.task.device().to_string(),
+                        address_of(socket).to_string(),
+                        secret ? ", for holders of the job's secret" : ""));
+  return socket;
+}
+
+Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
+                 const std::stop_token& abandon) {
   Shard shard(options, Clock::now());
-  Listener listener(std::move(socket));
-  std::string last_refusal;
-  const Listener::Handler answer = [&](protocol::Message message) {
-    const Phase before = shard.phase();
-    auto reply = shard.receive(std::move(message), Clock::now());
-    if (before < Phase::kTraining && shard.phase() >= Phase::kTraining) {
-      const auto bytes = static_cast<double>(shard.center().values().size_bytes());
-      log::info(fmt::format("holding {} of the center", format_bytes(bytes)));
+  Listener listener(std::move(socket), secret);
+  ShardEffects effects;
+  Warnings warnings;
+  std::uint64_t peak_bytes = 0;
+  const Listener::Handler answer = [&](protocol::Message message, const Route& from) {
+    const Instant now = Clock::now();
+    shard.receive(std::move(message), from, now, effects);
+    for (auto& [route, each] : effects.messages) {
+      if (auto* status = std::get_if<protocol::Status>(&each)) {
+        status->load.peak_resident_bytes = peak_bytes;
+      }
+      listener.send(route, std::move(each));
     }
-    if (!reply) return reply;
-    if (auto* status = std::get_if<protocol::Status>(&*reply);
-        status != nullptr && shard.phase() >= Phase::kDraining) {
-      status->load.peak_resident_bytes = peak_resident_bytes();
-    }
-    if (const auto* refusal = std::get_if<protocol::Refusal>(&*reply);
-        refusal != nullptr && std::exchange(last_refusal, refusal->reason) != refusal->reason) {
-      log::warning("refused a task: " + refusal->reason);
-    }
-    return reply;
+    for (const std::string& note : effects.notes) log::info(note);
+    for (const std::string& warning : effects.warnings) warnings.write(warning, now);
+    effects.messages.clear();
+    effects.notes.clear();
+    effects.warnings.clear();
   };
 
   WaitNotice notice;
-  for (Instant next_check;;) {
+  for (Instant next_check; !abandon.stop_requested();) {
     listener.serve(kCheckInterval, answer);
     const Instant now = Clock::now();
     if (now < next_check) continue;
     if (now - next_check > kSuspension) shard.wake(now);
     next_check = now + kCheckInterval;
-    if (stop_requested()) shard.interrupt();
-    if (const auto end = shard.end(now)) return report(*end, shard);
+    peak_bytes = peak_resident_bytes();
+    if (stop_requested()) shard.interrupt(now);
+    if (const auto end = shard.end(now)) {
+      log::info(fmt::format("served {} requests; peak memory {}", shard.load().requests,
+                            format_bytes(static_cast<double>(peak_bytes))));
+      return *end;
+    }
     notice.update(shard.awaited(now), now);
   }
+  return {Outcome::kInterrupted};
+}
+
+ExitCode run_server(const Job& job, Descriptor inherited) {
+  if (job.is_over()) return ExitCode::kFinished;
+  const Secret secret = job.secret();
+  const Shard::End end =
+      serve(shard_options(job), listen_as(job, secret, std::move(inherited)), secret);
+  if (end.outcome == Outcome::kInterrupted) {
+    log::info(stop_requested() ? "stopped" : "the job was interrupted");
+    return stop_exit_code();
+  }
+  if (end.outcome != Outcome::kFinished)
+    throw Error(printable(end.reason), protocol::exit_code(end.outcome));
+  log::info("the job has finished");
+  return ExitCode::kFinished;
 }
 
 }  // namespace easgd::ps

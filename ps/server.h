@@ -1,13 +1,25 @@
 #pragma once
 
+#include <stop_token>
+
 #include "easgd/base/file.h"
-#include "easgd/error.h"
+#include "easgd/config/job.h"
 #include "ps/shard.h"
 
 namespace easgd::ps {
 
-/// Serves one shard on a listening socket until its job ends or the process is told to stop. It
-/// fills in the options' epoch and memory limit.
-ExitCode serve(ShardOptions options, Descriptor socket);
+/// For the shard that this task holds.
+ShardOptions shard_options(const Job& job);
+
+/// This task's listening socket, which may be one that a launcher has opened. It refuses to listen
+/// beyond loopback unprotected. Throws InputError.
+Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited = Descriptor());
+
+/// Serves one shard until its job ends, the process is told to stop, or it is abandoned.
+Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
+                 const std::stop_token& abandon = {});
+
+/// The whole of a `ps` task. Throws Error.
+ExitCode run_server(const Job& job, Descriptor inherited = Descriptor());
 
 }  // namespace easgd::ps

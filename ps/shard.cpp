@@ -1,3 +1,5 @@
+// The half of a shard that follows its job from opening to end.
+
 #include "ps/shard.h"
 
 #include <fmt/core.h>
@@ -6,180 +8,221 @@
 
 #include "easgd/base/text.h"
 #include "easgd/cluster/roles.h"
+#include "ps/handshake.h"
 
 namespace easgd::ps {
 namespace {
 
+using namespace std::chrono_literals;
+using protocol::Activity;
 using protocol::Heartbeat;
 using protocol::Outcome;
 using protocol::Phase;
 using protocol::Refusal;
 
-/// The first steps wait this long for all trainers, so that even a short job is shared.
-constexpr Duration kGatherTime = std::chrono::seconds(5);
+/// A server that is told to stop stays at least this long, in case the whole job is stopping,
+constexpr Duration kLeastStay = 1500ms;
+/// and at most this long for a checkpoint of a job that goes on.
+constexpr Duration kLongestStay = 25s;
 
 }  // namespace
 
-std::optional<protocol::Message> Shard::receive(protocol::Message message, Instant now) {
-  if (const auto* heartbeat = std::get_if<Heartbeat>(&message))
-    return on_heartbeat(*heartbeat, now);
-  if (auto* request = std::get_if<protocol::Request>(&message)) {
-    return on_request(std::move(*request), now);
+Shard::Shard(const ShardOptions& options, Instant now)
+    : options_(options), heard_at_(now), chief_(options.lease), roster_(1, options.lease) {}
+
+void Shard::receive(protocol::Message message, const Route& from, Instant now, ShardEffects& out) {
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
+    protocol::Message answer = on_heartbeat(*heartbeat, now, out);
+    if (const auto* refusal = std::get_if<Refusal>(&answer)) {
+      out.warnings.push_back(fmt::format("refused {}: {}", heartbeat->device, refusal->reason));
+    }
+    out.messages.emplace_back(from, std::move(answer));
+  } else if (auto* request = std::get_if<protocol::Request>(&message)) {
+    on_request(std::move(*request), from, now, out);
+  } else if (std::holds_alternative<Refusal>(message)) {
+    // This is how a message of another protocol version reads. Any answer tells the peer ours.
+    out.messages.emplace_back(from, std::move(message));
   }
-  // This is how a message of another protocol version reads. Any answer tells the peer ours.
-  if (std::holds_alternative<Refusal>(message)) return message;
-  return std::nullopt;
 }
 
-std::optional<protocol::Message> Shard::on_request(protocol::Request request, Instant now) {
-  Seat* sender = seat(request.sender.rank);
-  if (sender == nullptr || request.epoch != options_.epoch || request.generation != generation_ ||
-      !sender->renew(request.sender.incarnation, now)) {
-    return std::nullopt;
-  }
-  heard_at_ = now;
-  const bool allowed = request.operation == protocol::Operation::kSeed
-                           ? sender == &chief_ && state_.phase == Phase::kSeeding
-                           : state_.phase >= Phase::kTraining;
-  if (!allowed) return std::nullopt;
-  return center_.serve(std::move(request), sender->replies, credit_bytes());
-}
-
-protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, Instant now) {
-  if (auto problem = mismatch(heartbeat)) return Refusal{*problem};
+protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, Instant now, ShardEffects& out) {
   const protocol::Presence& presence = heartbeat.presence;
-  const bool from_chief = heartbeat.sender.rank == protocol::kChiefRank;
-  const bool of_this_generation = presence.generation == 0 || presence.generation == generation_;
-  Seat* sender = from_chief || of_this_generation ? seat(heartbeat.sender.rank) : nullptr;
+  const std::uint32_t rank = heartbeat.sender.rank;
+  const bool from_chief = rank == protocol::kChiefRank;
+  Seat* sender = nullptr;
+  if (rank != protocol::kObserverRank) {
+    auto problem = generation_ != 0 ? wrong_job(heartbeat.shape, shape_)
+                                    : wrong_server(heartbeat.shape, options_.index, options_.count);
+    // Only the chief opens a generation, but any member of one may bring it to a restarted shard.
+    if (!problem && generation_ == 0 && presence.generation != 0 &&
+        presence.orders.phase >= Phase::kTraining) {
+      problem = open(heartbeat, now);
+    }
+    if (!problem && shape_.trainers != 0 && rank >= shape_.trainers &&
+        rank < protocol::kEvaluatorRank) {
+      problem = fmt::format("the chief's cluster has only {} workers", shape_.trainers);
+    }
+    if (problem) return Refusal{*problem};
+    if (from_chief || presence.generation == 0 || presence.generation == generation_)
+      sender = seat(rank);
+  }
 
   const auto verdict = sender != nullptr ? sender->admit(heartbeat, now) : Seat::Verdict::kWait;
   if (verdict == Seat::Verdict::kDuplicate) {
-    return Refusal{"another live process has its place in the job; give each its own --task-index"};
+    return Refusal{
+        from_chief
+            ? "another live process is this job's chief; start only one, and list it in every "
+              "task's cluster"
+            : "another live process has its place in the job; give each its own --task-index"};
   }
-  const bool admitted = verdict == Seat::Verdict::kAdmitted;
-  if (admitted && from_chief) {
-    if (auto problem = obey(heartbeat, now)) return Refusal{*problem};
-  } else if (admitted && presence.activity == protocol::Activity::kFailed) {
-    advance(Phase::kDraining, Outcome::kFailed, heartbeat.device + ": " + heartbeat.reason);
+  if (verdict != Seat::Verdict::kAdmitted) sender = nullptr;
+  // A heartbeat that was overtaken is answered, but what it says is out of date.
+  if (sender != nullptr && sender->presence().generation == presence.generation) {
+    if (from_chief && presence.generation != 0 && presence.generation != generation_) {
+      if (auto problem = open(heartbeat, now)) return Refusal{*problem};
+    }
+    if (generation_ != 0 && presence.generation == generation_) follow(heartbeat, *sender, now);
   }
+  review(now, out);
 
-  protocol::Status status{.nonce = heartbeat.nonce, .epoch = options_.epoch};
-  const Roster::Tally tally = roster_.tally(now);
-  if (admitted) {
-    heard_at_ = now;
-    if (options_.index == 0) coordinate(*sender, tally, now);
-    status.credit_bytes = credit_bytes();
-    status.step_limit = sender->step_limit;
-    status.rank_samples = sender->earlier_work().samples;
-  }
-  status.generation = generation_;
-  status.state = state_;
-  status.working = tally.working;
-  status.total = tally.work;
-  status.total.seconds = first_step_at_ ? to_seconds(last_step_at_ - *first_step_at_) : 0;
-  status.load = center_.load();
-  status.reason = reason_;
-  if (from_chief && options_.index == 0 && state_.phase >= Phase::kDraining) {
-    status.trainers = roster_.rows();
-  }
-  return status;
+  protocol::Status answer = status(now);
+  answer.nonce = heartbeat.nonce;
+  if (heartbeat.wants_rows && generation_ != 0) answer.trainers = roster_.rows(now);
+  if (sender == nullptr) return answer;
+  if (rank < protocol::kEvaluatorRank || from_chief) heard_at_ = now;
+  answer.credit_bytes = credit_bytes();
+  answer.chunk_bytes = chunk_bytes();
+  answer.wants_weights =
+      generation_ != 0 && presence.generation == generation_ && filling_.wants(rank, *sender, now);
+  answer.step_limit = sender->step_limit;
+  answer.rank_work = sender->work();
+  answer.held = sender->replies.held();
+  return answer;
 }
 
-std::optional<std::string> Shard::mismatch(const Heartbeat& heartbeat) const {
-  if (heartbeat.sender.rank == protocol::kObserverRank) return std::nullopt;
-  const protocol::JobShape& theirs = heartbeat.shape;
-  if (theirs.shard_index != options_.index || theirs.shard_count != options_.count) {
-    return fmt::format(
-        "it expects server {} of {}, but this is server {} of {}; give every task the same cluster",
-        theirs.shard_index, theirs.shard_count, options_.index, options_.count);
-  }
-  if (generation_ == 0) return std::nullopt;
-  if (theirs.trainers != shape_.trainers) {
-    return fmt::format("its cluster has {} workers, but the job's has {}; give every task the same",
-                       theirs.trainers, shape_.trainers);
-  }
-  if (theirs.layout_hash != shape_.layout_hash || theirs.shard_size != shape_.shard_size) {
-    return fmt::format(
-        "its model, placement or batch differs from the job's ({} weights on this server, against "
-        "{}); give every task the same `model`, `placement` and `train.batch_size`",
-        theirs.shard_size, shape_.shard_size);
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> Shard::obey(const Heartbeat& heartbeat, Instant now) {
-  const protocol::Presence& chief = chief_.presence();
+std::optional<std::string> Shard::open(const Heartbeat& heartbeat, Instant now) {
   const protocol::JobShape& shape = heartbeat.shape;
-  const Phase before = state_.phase;
-  if (chief.generation != generation_ && chief.orders.phase == Phase::kSeeding) {
-    if (shape.trainers > kMaxTrainers ||
-        shape.shard_size > options_.max_center_bytes / sizeof(float)) {
-      return fmt::format("a shard of {} does not fit in this server's memory; add servers",
-                         format_bytes(static_cast<double>(shape.shard_size) * sizeof(float)));
-    }
-    center_ = Center();  // So that the old center and the new are never both held.
-    try {
-      center_ = Center(shape.shard_size);
-    } catch (const std::bad_alloc&) {
-      return "this server ran out of memory for its shard; add servers";
-    }
-    generation_ = chief.generation;
-    shape_ = shape;
-    state_ = chief.orders;
-    reason_.clear();
-    roster_ = Roster(shape.trainers);
-    first_step_at_.reset();
-    steps_ = 0;
-  } else if (chief.generation == generation_ && chief.orders.phase > Phase::kSeeding) {
-    advance(chief.orders.phase, chief.orders.outcome, heartbeat.reason);
+  const std::string too_large =
+      fmt::format("a shard of {} does not fit in this server's memory; add servers",
+                  format_bytes(static_cast<double>(shape.shard_size) * sizeof(float)));
+  if (shape.trainers > kMaxTrainers) return "its cluster has too many workers";
+  if (shape.shard_size > options_.max_center_bytes / sizeof(float)) return too_large;
+  try {
+    center_ = Center(shape.shard_size);
+  } catch (const std::bad_alloc&) {
+    return too_large;
   }
-  if (state_.phase != before) ordered_at_ = now;
+  generation_ = heartbeat.presence.generation;
+  shape_ = shape;
+  state_ = heartbeat.presence.orders;
+  reason_.clear();
+  advanced_at_ = worked_at_ = now;
+  load_.center_bytes = center_.values().size_bytes();
+  const bool restarted = state_.phase >= Phase::kTraining;
+  roster_ = Roster(shape.trainers, options_.lease);
+  filling_ = Filling(shape.shard_size, restarted, now, options_.lease);
+  rounds_ = {};
+  budget_.open(now, restarted);
   return std::nullopt;
 }
 
-void Shard::coordinate(Seat& seat, const Roster::Tally& tally, Instant now) {
-  if (tally.work.steps > steps_) {
-    steps_ = tally.work.steps;
-    last_step_at_ = now;
+void Shard::follow(const Heartbeat& heartbeat, const Seat& sender, Instant now) {
+  const protocol::Orders& orders = sender.presence().orders;
+  const std::uint32_t rank = heartbeat.sender.rank;
+  const bool from_chief = rank == protocol::kChiefRank;
+  if (from_chief) {
+    if (state_.phase == Phase::kSeeding && orders.phase == Phase::kTraining)
+      budget_.open(now, false);
+    alarm_ = orders.phase == Phase::kTraining ? heartbeat.reason : "";
+    for (const protocol::TrainerRow& row : heartbeat.trainers) {
+      if (Seat* known = roster_.seat(row.rank)) known->recall(row);
+    }
+  }
+  if (from_chief || orders.phase > Phase::kTraining) {
+    advance(orders.phase, orders.outcome, from_chief ? heartbeat.reason : "", now);
+  }
+  if (options_.index == 0) coordinate(heartbeat, *seat(rank), now);
+}
+
+void Shard::coordinate(const Heartbeat& heartbeat, Seat& sender, Instant now) {
+  const Roster::Tally tally = roster_.tally(now);
+  budget_.observe(tally, now);
+  if (tally.working > 0) worked_at_ = now;
+  const bool from_trainer = heartbeat.sender.rank < protocol::kEvaluatorRank;
+  const Activity activity = sender.presence().activity;
+  if (from_trainer && (activity == Activity::kDiverged || activity == Activity::kFailed) &&
+      2 * tally.broken > tally.heard + roster_.absent(tally)) {
+    advance(Phase::kDraining, Outcome::kFailed, sender.device() + ": " + heartbeat.reason, now);
   }
   if (state_.phase != Phase::kTraining) return;
-  if (steps_ >= state_.budget_steps) {
-    advance(Phase::kDraining, Outcome::kFinished, {});
-    return;
+
+  // Programs with loops of their own settle when they like. The others get a while to come back.
+  const bool all_settled = tally.settled + tally.broken == tally.heard + roster_.absent(tally);
+  if (tally.work.steps >= state_.budget_steps ||
+      (tally.settled > 0 && tally.working == 0 &&
+       (all_settled || now > worked_at_ + options_.linger))) {
+    advance(Phase::kDraining, Outcome::kFinished, {}, now);
+  } else if (from_trainer && sender.is_working(now)) {
+    budget_.grant(sender, roster_, state_, missing(tally), tally, now);
   }
-  const bool gathered =
-      first_step_at_ || tally.ready == shape_.trainers || now > ordered_at_ + kGatherTime;
-  if (!gathered || &seat == &chief_ || !seat.is_working(now)) return;
-  Roster::grant(seat, tally, state_.budget_steps);
-  if (!first_step_at_ && seat.step_limit > 0) first_step_at_ = last_step_at_ = now;
 }
 
-void Shard::advance(Phase phase, Outcome outcome, const std::string& reason) {
-  // The chief has the last word. Until then the worst news stands.
+void Shard::advance(Phase phase, Outcome outcome, const std::string& reason, Instant now) {
+  // The chief's closing is the last word. Until then the worst news stands.
   if (state_.phase == Phase::kClosed) return;
-  if (phase == Phase::kClosed || outcome > state_.outcome) {
+  if (phase > Phase::kTraining && (phase == Phase::kClosed || outcome >= state_.outcome)) {
+    if (!reason.empty() && (reason_.empty() || outcome != state_.outcome)) reason_ = reason;
     state_.outcome = outcome;
-    if (!reason.empty()) reason_ = reason;
   }
-  state_.phase = std::max(state_.phase, phase);
+  if (phase <= state_.phase) return;
+  state_.phase = phase;
+  advanced_at_ = now;
 }
 
-void Shard::interrupt() {
-  interrupted_ = true;
-  if (state_.phase == Phase::kTraining) advance(Phase::kDraining, Outcome::kInterrupted, {});
+protocol::Status Shard::status(Instant now) const {
+  const Roster::Tally tally = roster_.tally(now);
+  protocol::Status made{.epoch = options_.epoch,
+                        .generation = generation_,
+                        .state = state_,
+                        .filled = filling_.is_done(),
+                        .stopping = interrupted_at_.has_value(),
+                        .chief_present = chief_.is_present(now),
+                        .budget_dealt = budget_.is_dealt(tally, state_),
+                        .working = tally.working,
+                        .present = tally.present + evaluators_present(now),
+                        .evaluators = evaluators_present(now),
+                        .round = rounds_.next(),
+                        .awaited_rank = rounds_.awaited_rank(),
+                        .total = tally.work,
+                        .load = load_,
+                        .reason = reason_,
+                        .alarm = alarm_};
+  made.total.seconds = budget_.seconds();
+  return made;
+}
+
+void Shard::interrupt(Instant now) {
+  if (interrupted_at_) return;
+  interrupted_at_ = now;
+  checkpoints_at_interrupt_ = chief_.presence().checkpoints;
 }
 
 std::optional<Shard::End> Shard::end(Instant now) const {
   const Roster::Tally tally = roster_.tally(now);
   if (state_.phase == Phase::kClosed) {
-    const bool lingering = state_.outcome == Outcome::kFinished && tally.absent > 0 &&
-                           now < ordered_at_ + options_.linger;
-    if (!interrupted_ && (lingering || tally.working > 0)) return std::nullopt;
+    const bool lingering = state_.outcome == Outcome::kFinished && missing(tally) > 0 &&
+                           now < advanced_at_ + options_.linger;
+    if (!interrupted_at_ && (lingering || tally.present + evaluators_present(now) > 0))
+      return std::nullopt;
     return End{state_.outcome, reason_};
   }
-  // An interrupted shard stays for as long as a live chief may still save the center.
-  if (interrupted_ && (state_.phase < Phase::kTraining || !chief_.is_working(now))) {
-    return End{Outcome::kInterrupted, {}};
+  if (interrupted_at_) {
+    const Duration stay = now - *interrupted_at_;
+    const bool saved = chief_.presence().checkpoints > checkpoints_at_interrupt_;
+    if (state_.phase < Phase::kTraining || !chief_.is_present(now) ||
+        (state_.phase == Phase::kTraining && stay > (saved ? kLeastStay : kLongestStay))) {
+      return End{Outcome::kInterrupted, {}};
+    }
   }
   if (now - heard_at_ < options_.timeout) return std::nullopt;
   return End{Outcome::kPeerLost,
@@ -191,19 +234,30 @@ std::optional<Shard::End> Shard::end(Instant now) const {
 std::string Shard::awaited(Instant now) const {
   const Roster::Tally tally = roster_.tally(now);
   if (state_.phase != Phase::kClosed) {
-    if (!chief_.is_working(now)) return "the chief";
-    return state_.phase == Phase::kTraining && tally.working == 0 ? "any worker" : "";
+    if (!chief_.is_present(now)) return "the chief";
+    return state_.phase == Phase::kTraining && tally.present == 0 ? "any worker" : "";
   }
-  if (tally.absent == 0) return {};
-  return fmt::format("{} of the workers to start and learn that the job is over", tally.absent);
+  if (missing(tally) == 0) return {};
+  return fmt::format("{} of the tasks to start and learn that the job is over", missing(tally));
+}
+
+std::uint32_t Shard::missing(const Roster::Tally& tally) const {
+  const auto heard = static_cast<std::uint32_t>(evaluators_.size());
+  return roster_.absent(tally) + state_.evaluators - std::min(state_.evaluators, heard);
+}
+
+std::uint32_t Shard::evaluators_present(Instant now) const {
+  return static_cast<std::uint32_t>(
+      std::count_if(evaluators_.begin(), evaluators_.end(),
+                    [&](const auto& entry) { return entry.second.is_present(now); }));
 }
 
 Seat* Shard::seat(std::uint32_t rank) {
-  return rank == protocol::kChiefRank ? &chief_ : roster_.seat(rank);
-}
-
-std::size_t Shard::credit_bytes() const {
-  return std::min(options_.buffer_bytes / (shape_.trainers + 1), options_.max_credit_bytes);
+  if (rank == protocol::kChiefRank) return &chief_;
+  if (rank - protocol::kEvaluatorRank < protocol::kMaxEvaluators) {
+    return &evaluators_.try_emplace(rank, options_.lease).first->second;
+  }
+  return generation_ != 0 ? roster_.seat(rank) : nullptr;
 }
 
 }  // namespace easgd::ps

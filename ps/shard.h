@@ -2,29 +2,40 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "easgd/base/time.h"
-#include "easgd/protocol/messages.h"
+#include "ps/budget.h"
 #include "ps/center.h"
-#include "ps/roster.h"
+#include "ps/filling.h"
+#include "ps/rounds.h"
 
 namespace easgd::ps {
 
 struct ShardOptions {
   std::uint32_t index = 0;
-  std::uint32_t count = 1;
+  std::uint32_t count = 1;  ///< 0 if only the clients know.
   std::uint64_t epoch = 1;
   Duration timeout = std::chrono::seconds(300);
-  /// How long to stay after the end for trainers that have not started yet.
+  /// How long to stay after the end for tasks that have not started yet.
   Duration linger{};
+  Duration lease = protocol::kLease;
   std::uint64_t max_center_bytes = std::uint64_t{1} << 40U;
   /// For unacknowledged requests and their replies, divided among the clients as credit.
   std::size_t buffer_bytes = std::size_t{40} << 20U;
   std::size_t max_credit_bytes = std::size_t{4} << 20U;
+  /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
+  std::size_t max_chunk_bytes = std::size_t{512} << 10U;
+};
+
+/// What a shard wants done.
+struct ShardEffects {
+  std::vector<std::pair<Route, protocol::Message>> messages;
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
 };
 
 /// One server's side of the protocol. It has no socket, thread or clock, and it learns the size of
-/// its center from the chief. Nothing that a peer sends makes it throw.
+/// its center from its clients. Nothing that a peer sends makes it throw, short of using up memory.
 class Shard {
  public:
   struct End {
@@ -32,12 +43,11 @@ class Shard {
     std::string reason;
   };
 
-  Shard(const ShardOptions& options, Instant now) : options_(options), heard_at_(now) {}
+  Shard(const ShardOptions& options, Instant now);
 
-  /// The answer to the message's sender, if any.
-  std::optional<protocol::Message> receive(protocol::Message message, Instant now);
-  /// Asks the job to save and end.
-  void interrupt();
+  void receive(protocol::Message message, const Route& from, Instant now, ShardEffects& out);
+  /// Asks for a checkpoint, and to end. The job goes on unless the chief decides otherwise.
+  void interrupt(Instant now);
   /// Call it after the process was suspended, which is not its peers' silence.
   void wake(Instant now) { heard_at_ = now; }
   /// Set once the process should exit.
@@ -46,36 +56,53 @@ class Shard {
   std::string awaited(Instant now) const;
 
   protocol::Phase phase() const { return state_.phase; }
+  bool is_filled() const { return filling_.is_done(); }
   const Center& center() const { return center_; }
-  /// In replies kept for repeats.
-  std::size_t held_bytes() const { return roster_.held_bytes() + chief_.replies.bytes(); }
+  const protocol::ShardLoad& load() const { return load_; }
+  /// In requests and replies that are not acknowledged.
+  std::size_t held_bytes() const;
 
  private:
-  protocol::Message on_heartbeat(const protocol::Heartbeat& heartbeat, Instant now);
-  std::optional<protocol::Message> on_request(protocol::Request request, Instant now);
-  std::optional<std::string> mismatch(const protocol::Heartbeat& heartbeat) const;
-  std::optional<std::string> obey(const protocol::Heartbeat& heartbeat, Instant now);
-  void coordinate(Seat& seat, const Roster::Tally& tally, Instant now);
-  void advance(protocol::Phase phase, protocol::Outcome outcome, const std::string& reason);
-  Seat* seat(std::uint32_t rank);
+  // In shard_requests.cpp.
+  void on_request(protocol::Request request, const Route& from, Instant now, ShardEffects& out);
+  void serve(std::vector<Pending> group, bool late, ShardEffects& out);
+  void review(Instant now, ShardEffects& out);
+  std::size_t chunk_bytes() const;
   std::size_t credit_bytes() const;
+
+  protocol::Message on_heartbeat(const protocol::Heartbeat& heartbeat, Instant now,
+                                 ShardEffects& out);
+  std::optional<std::string> open(const protocol::Heartbeat& heartbeat, Instant now);
+  void follow(const protocol::Heartbeat& heartbeat, const Seat& sender, Instant now);
+  void coordinate(const protocol::Heartbeat& heartbeat, Seat& sender, Instant now);
+  void advance(protocol::Phase phase, protocol::Outcome outcome, const std::string& reason,
+               Instant now);
+  protocol::Status status(Instant now) const;
+  std::uint32_t missing(const Roster::Tally& tally) const;
+  std::uint32_t evaluators_present(Instant now) const;
+  Seat* seat(std::uint32_t rank);
 
   ShardOptions options_;
   Instant heard_at_;
-  bool interrupted_ = false;
+  std::optional<Instant> interrupted_at_;
+  std::uint64_t checkpoints_at_interrupt_ = 0;
   Seat chief_;
+  std::map<std::uint32_t, Seat> evaluators_;
+  protocol::ShardLoad load_;
 
   // The present generation.
   std::uint64_t generation_ = 0;
   protocol::JobShape shape_;
   protocol::Orders state_;
   std::string reason_;
+  std::string alarm_;
+  Instant advanced_at_;
+  Instant worked_at_;  ///< When a trainer was last seen working.
   Center center_;
   Roster roster_;
-  Instant ordered_at_;  ///< When the chief last moved the phase on.
-  std::optional<Instant> first_step_at_;
-  Instant last_step_at_;
-  std::uint64_t steps_ = 0;
+  Filling filling_;
+  Rounds rounds_;
+  Budget budget_;
 };
 
 }  // namespace easgd::ps

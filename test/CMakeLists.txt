@@ -1,19 +1,31 @@
+foreach(source ../examples/adagrad_wrapper/smoothed.cpp plugins/extras.cpp plugins/stale.cpp)
+  get_filename_component(name ${source} NAME_WE)
+  add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE easgd::easgd)
+  target_compile_options(${name} PRIVATE ${EASGD_WARNINGS})
+endforeach()
+
 easgd_program(easgd-tests
   SOURCES
+    fuzz/replay_test.cpp fuzz/targets.cpp
     support/allocations.cpp support/checks.cpp support/kernel_table.cpp support/live_center.cpp
-    support/sim_cluster.cpp support/small_net.cpp
-    unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
-    unit/exchange_test.cpp unit/kernel_test.cpp
-    unit/membership_test.cpp unit/property_test.cpp unit/quadratic_test.cpp unit/storage_test.cpp
-    unit/training_test.cpp unit/vectors_test.cpp
-  USES easgd_ps easgd_worker easgd_reference
+    support/sim_cluster.cpp support/small_net.cpp support/team.cpp
+    unit/algorithm_test.cpp unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
+    unit/exchange_test.cpp unit/kernel_test.cpp unit/membership_test.cpp unit/optimizer_test.cpp
+    unit/optimizer_vectors_test.cpp unit/property_test.cpp unit/quadratic_test.cpp
+    unit/recovery_test.cpp unit/rounds_test.cpp unit/storage_test.cpp unit/training_test.cpp
+    unit/vectors_test.cpp
+  USES easgd_library easgd_reference
   DEPENDS Catch2::Catch2WithMain fmt::fmt nlohmann_json::nlohmann_json third_party::hwy
           third_party::rapidcheck third_party::zmq ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # Optimizing test code would triple its build time, and the work is done in the libraries.
 target_compile_options(easgd-tests PRIVATE -O0)
-target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
+                           EASGD_TEST_PLUGIN="$<TARGET_FILE:smoothed>")
+add_dependencies(easgd-tests smoothed)
 
-foreach(suite config data exchange kernels membership properties quadratic storage training vectors)
+foreach(suite algorithms config data exchange fuzz kernels membership optimizers properties quadratic
+              recovery rounds storage training vectors)
   # A recording with no cases must not pass.
   add_test(NAME ${suite} COMMAND_EXPAND_LISTS COMMAND easgd-tests "[${suite}]"
            "$<$<STREQUAL:${suite},vectors>:--warn;NoAssertions>")
@@ -26,6 +38,8 @@ add_test(NAME cuda.real_gpu COMMAND easgd-tests "[cuda]")
 set_tests_properties(cuda.real_gpu PROPERTIES LABELS cuda TIMEOUT 600
                      SKIP_REGULAR_EXPRESSION "SKIPPED, no GPU")
 
+include(sanitizers.cmake)
+
 find_program(PYTEST NAMES pytest-3 pytest)
 # Further arguments go into the test's environment. Without pytest it is listed as disabled.
 function(add_pytest name label file)
@@ -36,7 +50,8 @@ function(add_pytest name label file)
     DISABLED $<NOT:$<BOOL:${PYTEST}>>)
 endfunction()
 
-foreach(suite bad_input by_hand fashion_mnist launcher plan resume stopping)
+foreach(suite algorithms bad_input by_hand checkpoints clusters fashion_mnist faults installed
+              launcher plan plugins resume secrets status stopping warm_start)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")

@@ -11,9 +11,12 @@
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
 #include "easgd/optimizers/built_in.h"
-#include "easgd/optimizers/fused_optimizer.h"
+#include "kernels/cpu/cpu_device.h"
+#include "worker/data/sources.h"
 #include "worker/models/device_model.h"
 #include "worker/models/layer_model.h"
+#include "worker/models/scoring.h"
+#include "worker/plugins.h"
 
 namespace easgd {
 
@@ -21,6 +24,8 @@ Registries Registries::built_in() {
   Registries registries;
   register_built_in_optimizers(registries.optimizers);
   registries.models.add("layers", worker::make_layer_model);
+  registries.data.add("idx", worker::make_idx_source);
+  registries.data.add("synthetic", worker::make_synthetic_source);
   return registries;
 }
 
@@ -40,17 +45,50 @@ bool same_samples(Shape a, Shape b) {
 
 }  // namespace
 
-Recipe::Recipe(Job job, const Registries& registries)
-    : job_(std::move(job)),
-      registries_(&registries),
+Recipe::Recipe(Job job, Registries registries)
+    : Plan(std::move(job)),
+      registries_(std::move(registries)),
       data_options_(job_.config.required_section("data")),
-      model_options_(job_.config.required_section("model")),
-      data_(make_data_source(data_options_)) {
+      model_options_(job_.config.required_section("model")) {
+  load_plugins(job_.config, registries_);
+  data_ =
+      registries_.data.at(data_options_.choice("format", registries_.data.names()))(data_options_);
   data_options_.has("class_names");
   data_options_.reject_unknown();
-  const auto optimizer = make_optimizer();
-  const std::size_t slots = optimizer->slots().size();
+  Options optimizer_options = job_.config.required_section("optimizer");
+  auto optimizer = make_optimizer(registries_.optimizers, optimizer_options);
+  read_sample_shape();
 
+  const auto model = make_model();
+  model_options_.reject_unknown();
+  if (dynamic_cast<const DeviceModel*>(model.get()) == nullptr) {
+    host_only_ = fmt::format("the model \"{}\" runs only on the CPU", model_options_.text("type"));
+  } else if (!optimizer->runs_on_gpu()) {
+    host_only_ = fmt::format(
+        "the optimizer \"{}\" has no CUDA variant (compile it with nvcc, and have runs_on_gpu() "
+        "say so)",
+        optimizer_options.text("name"));
+  }
+  device_ = device_of(job_.task);
+  device_name_ = device_.spec.to_string();
+  VariableRegistry variables(device_.spec);
+  declare_model(variables);
+  classes_ = model->classes();
+  check_classes();
+  if (variables.variables().empty()) model_options_.fail("", "the model declares no variables");
+  complete(variables, std::move(optimizer), optimizer_options);
+  check_size(*model);
+
+  std::string architecture;
+  for (const auto& [key, value] : config::flatten(model_options_.node()))
+    architecture += fmt::format("{}={}\n", key, value);
+  // The budget is dealt out in steps, so they must be of one size.
+  terms_ = fmt::format("train.batch_size={}\nmodel={} weights, hash {:08x}\n",
+                       job_.settings.train.samples_a_step(), layout().size(),
+                       XXH32(architecture.data(), architecture.size(), 0));
+}
+
+void Recipe::read_sample_shape() {
   if (!model_options_.has("input")) {
     config::assign(job_.config, "model.input=" + format_shape(data_->outline().sample_shape));
   }
@@ -60,37 +98,28 @@ Recipe::Recipe(Job job, const Registries& registries)
   if (sample_shape_.empty() || row > kMaxActivations / 2) {
     model_options_.fail("input", "give the sides of one sample, of at most 2^30 values in all");
   }
+}
 
-  const auto model = make_model();
-  job_.config.reject_unknown();
-  const auto* on_device = dynamic_cast<const DeviceModel*>(model.get());
-  host_only_ =
-      on_device == nullptr || dynamic_cast<const FusedOptimizer*>(optimizer.get()) == nullptr;
-  device_ = device_of(job_.task);
-  VariableRegistry variables(device_.spec);
-  declare_model(variables);
-  classes_ = model->classes();
-  check_classes();
-  if (variables.variables().empty()) model_options_.fail("", "the model declares no variables");
-  layout_.emplace(variables, job_.settings.placement.policy, job_.roles.servers.size());
-
+void Recipe::check_size(const Model& model) {
   const TrainSettings& train = job_.settings.train;
   Options train_options = job_.config.section("train");
   if (!train.epochs && !train.steps) {
     train_options.fail("", "say how long to train, with `epochs` or `steps`");
   }
-  if (on_device != nullptr) {
-    row += static_cast<double>(on_device->activations_per_row());
-  }
-  const double activations = row * train.samples_a_step();
+  const auto* on_device = dynamic_cast<const DeviceModel*>(&model);
+  const std::size_t row =
+      element_count(sample_shape_) + (on_device != nullptr ? on_device->activations_per_row() : 0);
+  const double activations = static_cast<double>(row) * train.samples_a_step();
   if (activations >= kMaxActivations) {
     train_options.fail("batch_size", fmt::format("needs over 2^31 activations; make it at most {}",
                                                  std::floor(train.batch_size *
                                                             (kMaxActivations - 1) / activations)));
   }
-  // Weights, gradients, the staging buffer and the optimizer's slots.
+  // Weights, gradients, the staging buffer, the optimizer's slots, and copies of the center.
+  const std::size_t arenas = 3 + descent().slots().size() + (descent().rho() > 0 ? 2 : 0) +
+                             (job_.settings.elastic.algorithm == Algorithm::kDownpour ? 1 : 0);
   replica_bytes_ =
-      ((3 + slots) * layout_->arena_size() + static_cast<std::size_t>(activations)) * sizeof(float);
+      (arenas * layout().arena_size() + static_cast<std::size_t>(activations)) * sizeof(float);
 }
 
 DeviceChoice Recipe::device_of(const Task& task) const {
@@ -99,26 +128,9 @@ DeviceChoice Recipe::device_of(const Task& task) const {
   return choose_device(as_task, host_only_);
 }
 
-double Recipe::moving_rate() const {
-  return job_.settings.elastic.moving_rate(job_.roles.trainers.size());
-}
-
-LinkOptions Recipe::link_options(std::uint32_t rank) const {
-  // The budget is dealt out in steps, so they must be of one size. Periods and optimizers may
-  // differ.
-  std::string shared = std::to_string(job_.settings.train.samples_a_step());
-  for (const auto& [key, value] : config::flatten(model_options_.node()))
-    shared += fmt::format("\n{}={}", key, value);
-  return {.sender = {rank, fresh_id()},
-          .trainers = static_cast<std::uint32_t>(job_.roles.trainers.size()),
-          .device = device_.spec.to_string(),
-          .settings_hash = XXH64(shared.data(), shared.size(), 0),
-          .timeout = job_.settings.network.timeout};
-}
-
 std::unique_ptr<Model> Recipe::declare_model(VariableRegistry& variables) {
-  const std::string type = model_options_.choice("type", registries_->models.names(), "layers");
-  return registries_->models.at(type)(model_options_, sample_shape_, variables);
+  const std::string type = model_options_.choice("type", registries_.models.names(), "layers");
+  return registries_.models.at(type)(model_options_, sample_shape_, variables);
 }
 
 std::unique_ptr<Model> Recipe::make_model() {
@@ -126,10 +138,43 @@ std::unique_ptr<Model> Recipe::make_model() {
   return declare_model(variables);
 }
 
-std::unique_ptr<Optimizer> Recipe::make_optimizer() {
-  Options options = job_.config.required_section("optimizer");
-  const std::string name = options.choice("name", registries_->optimizers.names());
-  return registries_->optimizers.at(name)(options);
+void Recipe::initialize(float* arena) { make_model()->initialize(arena, job_.settings.train.seed); }
+
+ReplicaSpec Recipe::replica_spec(std::size_t trainer) {
+  const TrainSettings& train = job_.settings.train;
+  return {&descent(),
+          layout().arena_size(),
+          job_.settings.elastic.algorithm == Algorithm::kDownpour,
+          [this] { return make_model(); },
+          element_count(sample_shape_),
+          train.samples_a_step(),
+          Random(train.seed, trainer)};
+}
+
+Scorer Recipe::make_scorer() {
+  if (!has_eval()) return {};
+  struct Bench {
+    std::unique_ptr<kernels::Device> device;  ///< Made on the thread that scores.
+    std::unique_ptr<Model> model;
+    Dataset data;
+  };
+  return [bench = std::make_shared<Bench>(Bench{nullptr, make_model(), load(Split::kEval)}),
+          threads = device_.threads, rows = job_.settings.train.batch_size](const float* weights) {
+    if (!bench->device) bench->device = kernels::cpu::make_device(threads);
+    return evaluate(*bench->device, *bench->model, weights, bench->data, rows);
+  };
+}
+
+Metadata Recipe::metadata() const {
+  Metadata metadata{{"architecture", config::to_json(model_options_.node())}};
+  const config::Node* divisor = data_options_.node().find("divide_by");
+  metadata["preprocessing"] =
+      fmt::format(R"({{"divide_by": {}}})", divisor != nullptr ? divisor->scalar : "1");
+  if (const config::Node* names = data_options_.node().find("class_names");
+      names != nullptr && names->kind != config::Node::Kind::kNull) {
+    metadata["class_names"] = config::to_json(*names);
+  }
+  return metadata;
 }
 
 void Recipe::check_classes() {
@@ -152,7 +197,13 @@ Dataset Recipe::load(Split split) {
                     "or correct model.input",
                     format_shape(data.sample_shape), format_shape(sample_shape_)));
   }
-  data.check_labels(classes_);
+  const std::size_t values = data.bytes.size() + data.floats.size();
+  if (data.size() == 0 || values != data.size() * element_count(sample_shape_) ||
+      (!data.bytes.empty() && !data.floats.empty())) {
+    data_options_.fail("format", fmt::format("this source gave {} values for {} samples of {}",
+                                             values, data.size(), format_shape(sample_shape_)));
+  }
+  check_labels(data, classes_);
   return data;
 }
 
@@ -170,15 +221,11 @@ void Recipe::check_memory(std::size_t workers_on_this_host) const {
 
 std::uint64_t Recipe::steps_left(const protocol::Work& done) {
   const TrainSettings& train = job_.settings.train;
-  double left = 0x1p62;
-  if (train.steps) left = static_cast<double>(*train.steps) - static_cast<double>(done.steps);
-  if (train.epochs) {
-    const double samples =
-        std::round(*train.epochs * static_cast<double>(data_->outline().samples));
-    left = std::min(
-        left, std::ceil((samples - static_cast<double>(done.samples)) / train.samples_a_step()));
-  }
-  return static_cast<std::uint64_t>(std::max(left, 0.0));
+  if (!train.epochs) return Plan::steps_left(done);
+  const double samples = std::round(*train.epochs * static_cast<double>(data_->outline().samples));
+  const double left =
+      std::ceil((samples - static_cast<double>(done.samples)) / train.samples_a_step());
+  return std::min(Plan::steps_left(done), static_cast<std::uint64_t>(std::max(left, 0.0)));
 }
 
 }  // namespace worker

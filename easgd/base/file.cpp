@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -33,6 +35,24 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat facts {};
+  const auto fail = [&](const std::string& cause) {
+    throw InputError(fmt::format("cannot read {}: {}", path, cause));
+  };
+  if (!file || ::fstat(file.get(), &facts) != 0) fail(describe_errno(errno));
+  if (!S_ISREG(facts.st_mode)) fail("it is not a file");
+  if (facts.st_size == 0) return;
+  const void* data = ::mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (data == MAP_FAILED) fail(describe_errno(errno));
+  bytes_ = {static_cast<const char*>(data), static_cast<std::size_t>(facts.st_size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
 std::string read_file(const std::string& path, std::size_t max_bytes) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string content;
@@ -50,14 +70,19 @@ std::string read_file(const std::string& path, std::size_t max_bytes) {
   }
 }
 
-void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+void write_file(const std::string& path, const std::vector<std::string_view>& parts) {
   const std::string draft = path + ".partial";
   Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   bool good = static_cast<bool>(file);
   for (const std::string_view part : parts) good = good && write_all(file, part);
   good = good && ::fsync(file.get()) == 0 && ::close(file.release()) == 0 &&
          ::rename(draft.c_str(), path.c_str()) == 0;
-  if (good) return;
+  if (good) {
+    // So that the new name outlasts a crash too. Not every file system can do this.
+    const std::string folder = std::filesystem::absolute(path).parent_path();
+    ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());
+    return;
+  }
   const int cause = errno;
   ::unlink(draft.c_str());
   throw write_error(path, cause);

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
+
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace easgd {
 
@@ -27,11 +28,26 @@ class Descriptor {
   int number_;
 };
 
+/// A file's bytes, which are read as they are touched.
+class MappedFile {
+ public:
+  /// Throws InputError.
+  explicit MappedFile(const std::string& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
 /// Throws InputError if the file cannot be read or is longer than `max_bytes`.
 std::string read_file(const std::string& path, std::size_t max_bytes = std::string::npos);
 
 /// Readers see the old file or the whole new one, also after a crash. Throws Error.
-void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
+void write_file(const std::string& path, const std::vector<std::string_view>& parts);
 
 /// Throws Error.
 void append_to_file(const std::string& path, std::string_view text);

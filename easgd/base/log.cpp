@@ -2,6 +2,7 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/basic_file_sink.h>
+#include <spdlog/sinks/dist_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 namespace easgd::log {
@@ -9,9 +10,12 @@ namespace {
 
 constexpr const char* kTimedPattern = "%Y-%m-%d %H:%M:%S.%e %n: %v";
 
+/// Its second sink holds the files, and may gain one while other threads write.
 spdlog::logger make_logger(const std::string& name, const char* pattern) {
-  spdlog::logger made(name, std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  spdlog::logger made(name, {std::make_shared<spdlog::sinks::stderr_sink_mt>(),
+                             std::make_shared<spdlog::sinks::dist_sink_mt>()});
   made.set_pattern(pattern);
+  made.set_error_handler([](const std::string& /*a full disk, which raises its own alarm*/) {});
   made.flush_on(spdlog::level::info);
   return made;
 }
@@ -32,7 +36,7 @@ void copy_to(const std::string& path) {
   try {
     auto file = std::make_shared<spdlog::sinks::basic_file_sink_mt>(path);
     file->set_pattern(kTimedPattern);
-    logger().sinks().push_back(std::move(file));
+    static_cast<spdlog::sinks::dist_sink_mt&>(*logger().sinks().back()).add_sink(file);
   } catch (const spdlog::spdlog_ex& failure) {
     warning(std::string("logging to standard error only: ") + failure.what());
   }

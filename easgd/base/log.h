@@ -6,9 +6,10 @@
 namespace easgd::log {
 
 /// Starts each line with the time and `name`. A quiet process writes only warnings and errors to
-/// standard error, and without the time, because its launcher shows them.
+/// standard error, and without the time, because its launcher shows them. Call it before starting
+/// threads.
 void identify(const std::string& name, bool quiet);
-/// Also appends every line to a file. Call it before starting other threads.
+/// Also appends every line to a file.
 void copy_to(const std::string& path);
 
 void info(const std::string& message);

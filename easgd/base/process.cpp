@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -49,6 +50,7 @@ void catch_stop_signals() {
   }
   // A reader of the log that went away must not cost the last checkpoint.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // A quota is then a failed write, as a full disk is.
 }
 
 bool stop_requested() { return stop_signal != 0; }
@@ -57,7 +59,14 @@ ExitCode stop_exit_code() {
   return stop_signal == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
 }
 
-void keep_freed_pages() {
+bool stop_is_for_the_job() { return stop_signal == SIGINT; }
+
+void prepare_for_traffic() {
+  rlimit files{};
+  if (::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
 #if defined(__GLIBC__)
   ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 32 << 20);
@@ -85,17 +94,19 @@ int usable_cores() {
 }
 
 std::uint64_t physical_memory_bytes() {
-  return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  const std::uint64_t machine = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  std::uint64_t container = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> container ? std::min(machine, container)
+                                                                 : machine;
 }
 
 std::uint64_t peak_resident_bytes() {
   // getrusage would count the parent's memory from before exec.
   std::ifstream status("/proc/self/status");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmHWM:")) return 1024 * std::strtoull(&line[6], nullptr, 10);
   }
-  return kibibytes * 1024;
+  return 0;
 }
 
 std::uint64_t fresh_id() {

@@ -18,13 +18,17 @@ bool stop_requested();
 /// 130 after SIGINT, otherwise 143.
 ExitCode stop_exit_code();
 
-/// Makes malloc keep freed message buffers, which would otherwise be mapped and faulted in anew
-/// for every chunk.
-void keep_freed_pages();
+/// Ctrl-C means the whole job, while a scheduler's SIGTERM may mean this process alone.
+bool stop_is_for_the_job();
+
+/// Allows a descriptor for every peer, and makes malloc keep freed message buffers, which would
+/// otherwise be mapped and faulted in anew for every chunk.
+void prepare_for_traffic();
 
 std::optional<std::string> environment(const char* name);
 /// Cores that this process may use, after its affinity and its container's quota.
 int usable_cores();
+/// The machine's, or its container's limit.
 std::uint64_t physical_memory_bytes();
 /// The most memory that this process has had resident.
 std::uint64_t peak_resident_bytes();

@@ -13,6 +13,10 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 std::string trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
+/// With control characters replaced, for a peer's text on its way to a log or a terminal.
+std::string printable(std::string text);
+/// A text file's bytes, without a byte-order mark and converted from UTF-16 if they are that.
+std::string as_utf8(std::string bytes);
 
 /// A whole decimal number, and nothing else.
 std::optional<std::int64_t> parse_integer(std::string_view text);

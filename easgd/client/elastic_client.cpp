@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
@@ -24,12 +24,13 @@ constexpr Duration kMentionInterval = 15s;
 }  // namespace
 
 ElasticClient::ElasticClient(const LinkOptions& options, const Layout& layout,
-                             const std::vector<Address>& servers)
-    : connections_(servers), statuses_(servers.size()) {
-  for (std::size_t shard = 0; shard < servers.size(); ++shard) {
+                             const Servers& servers)
+    : connections_(servers), statuses_(servers.addresses.size()) {
+  for (std::size_t shard = 0; shard < statuses_.size(); ++shard) {
+    const DeviceSpec device = layout.shard_device(shard);
+    const std::string name = DeviceSpec{.job = device.job, .task = device.task}.to_string();
     links_.emplace_back(options, layout, shard,
-                        fmt::format("/job:ps/task:{} at {}", shard, servers[shard].to_string()),
-                        Clock::now());
+                        name + " at " + servers.addresses[shard].to_string(), Clock::now());
   }
   thread_ = std::thread([this] {
     try {
@@ -62,12 +63,14 @@ void ElasticClient::announce(const protocol::Presence& presence, bool urgent) {
   connections_.wake();
 }
 
-void ElasticClient::leave(const protocol::Presence& presence, const std::string& reason) {
-  std::unique_lock lock(mutex_);
+void ElasticClient::give_reason(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
   reason_ = reason;
-  lock.unlock();
+}
+
+void ElasticClient::leave(const protocol::Presence& presence) {
   announce(presence, true);
-  lock.lock();
+  std::unique_lock lock(mutex_);
   changed_.wait_for(lock, failure_ ? 300ms : kFarewellPatience, [&] { return view_.confirmed; });
 }
 
@@ -81,10 +84,11 @@ void ElasticClient::start(const Transfer& transfer) {
   connections_.wake();
 }
 
-void ElasticClient::finish() {
+TransferResult ElasticClient::finish() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !view_.busy || failure_; });  // The links hold the deadline.
   throw_if_failed();
+  return view_.result;
 }
 
 CenterView ElasticClient::view() {
@@ -93,35 +97,41 @@ CenterView ElasticClient::view() {
   return view_;
 }
 
-std::optional<CenterView> ElasticClient::await(
-    Duration patience, const std::function<bool(const CenterView&)>& ready) {
+std::optional<CenterView> ElasticClient::await(Duration patience, const Ready& ready) {
   const Instant deadline = Clock::now() + patience;
   std::unique_lock lock(mutex_);
   while (true) {
     throw_if_failed();
-    if (ready(view_)) return view_;
+    const CenterView view = view_;
+    const std::uint64_t seen = changes_;
+    lock.unlock();
+    if (ready(view)) return view;
+    lock.lock();
     const Duration left = deadline - Clock::now();
     if (left <= Duration{}) return std::nullopt;
-    changed_.wait_for(lock, std::min<Duration>(left, 50ms));
+    changed_.wait_for(lock, std::min<Duration>(left, 50ms), [&] { return changes_ != seen; });
   }
 }
 
-CenterView ElasticClient::require(const char* awaited, Duration patience,
-                                  const std::function<bool(const CenterView&)>& ready) {
-  const Instant start = Clock::now();
+CenterView ElasticClient::require(const std::function<std::string()>& awaited, Duration patience,
+                                  const Ready& ready) {
+  // Added up by the turn, so that time spent suspended does not count.
+  Duration waited{};
   while (true) {
-    const Duration left = start + patience - Clock::now();
-    if (const auto view = await(std::min(left, kMentionInterval), ready)) return *view;
-    const double waited = to_seconds(Clock::now() - start);
-    if (left <= kMentionInterval) {
+    const Duration turn = std::min<Duration>(patience - waited, 1s);
+    if (const auto view = await(turn, ready)) return *view;
+    waited += turn;
+    if (waited >= patience) {
       // A silent shard is the likelier cause, and its link is about to say so.
       await(300ms, [](const CenterView& /*view*/) { return false; });
       throw Error(fmt::format("gave up after {:.0f} s of waiting for {}; check the other tasks' "
                               "logs, or raise network.timeout_seconds",
-                              waited, awaited),
+                              to_seconds(waited), awaited()),
                   ExitCode::kPeerUnreachable);
     }
-    log::warning(fmt::format("waiting for {} ({:.0f} s)", awaited, waited));
+    if (waited % kMentionInterval == Duration{}) {
+      log::warning(fmt::format("waiting for {} ({:.0f} s)", awaited(), to_seconds(waited)));
+    }
   }
 }
 
@@ -132,7 +142,7 @@ std::vector<protocol::Status> ElasticClient::statuses() {
 
 std::string ElasticClient::reason() {
   for (const protocol::Status& status : statuses()) {
-    if (!status.reason.empty()) return status.reason;
+    if (!status.reason.empty()) return printable(status.reason);
   }
   return {};
 }
@@ -144,28 +154,27 @@ void ElasticClient::throw_if_failed() const {
 void ElasticClient::loop() {
   while (take_mail(Clock::now())) {
     Instant deadline = Instant::max();
-    bool transferring = false;
     for (std::size_t shard = 0; shard < links_.size(); ++shard) {
       serve_link(shard);
-      deadline = std::min(deadline, links_[shard].next_deadline());
-      transferring = transferring || links_[shard].busy();
+      // ZeroMQ lets go of the last chunk at about the time its reply comes, and raises no event.
+      deadline = std::min(
+          deadline, links_[shard].is_ending() ? Clock::now() + 1ms : links_[shard].next_deadline());
     }
-    // ZeroMQ lets go of the last chunk at about the time its reply comes, and raises no event.
-    const bool lent = !transferring && connections_.borrowing();
-    publish(transferring || lent);
+    publish();
     const Instant now = Clock::now();
     mention_silence(now);
-    connections_.wait(lent ? 1ms : deadline - now);
+    connections_.wait(deadline - now);
   }
 }
 
 bool ElasticClient::take_mail(Instant now) {
   const std::lock_guard lock(mutex_);
   for (ShardLink& link : links_) {
-    link.announce(presence_, reason_, now);
+    link.announce(presence_, reason_, now, urgent_);
     if (pending_) link.start(*pending_);
     if (stop_requested()) link.shorten_timeout(kTimeoutWhenStopping);
   }
+  joined_ = presence_.generation;
   pending_.reset();
   urgent_ = false;
   return !closing_;
@@ -177,64 +186,62 @@ void ElasticClient::serve_link(std::size_t shard) {
   for (int served = 0; served < kMostAtOnce; ++served) {
     auto message = connections_.receive(shard);
     if (message) link.receive(std::move(*message), Clock::now());
-    link.tick(Clock::now(), effects_);
+    link.tick(Clock::now(), connections_.borrowing(shard), effects_);
     if (std::exchange(effects_.reconnect, false)) connections_.reconnect(shard);
-    for (protocol::Message& each : effects_.messages) connections_.send(shard, std::move(each));
+    for (protocol::Message& each : effects_.messages) {
+      if (!connections_.send(shard, std::move(each))) link.disconnect();
+    }
     effects_.messages.clear();
     if (!message) return;
   }
 }
 
-void ElasticClient::publish(bool busy) {
-  const protocol::Status& first = links_.front().status();
-  CenterView view{.confirmed = true,
-                  .admitted = true,
-                  .generation = first.generation,
-                  .state = first.state,
-                  .working = first.working,
-                  .step_limit = first.step_limit,
-                  .rank_samples = first.rank_samples,
-                  .round_trip = links_.front().round_trip()};
+void ElasticClient::publish() {
+  CenterView view = view_of(links_, joined_);
   const std::lock_guard lock(mutex_);
-  bool news = false;
+  view.busy = view.busy || pending_;
+  view.confirmed = view.confirmed && !urgent_;
+  bool news = view.busy != view_.busy || view.confirmed != view_.confirmed;
   for (std::size_t shard = 0; shard < links_.size(); ++shard) {
     const ShardLink& link = links_[shard];
-    const protocol::Status& status = link.status();
-    view.confirmed = view.confirmed && link.confirmed() && !urgent_;
-    view.admitted = view.admitted && status.credit_bytes > 0;
-    if (status.generation != view.generation || status.state.phase < protocol::Phase::kTraining) {
-      view.generation = 0;
-    }
-    if (std::tie(status.state.phase, status.state.outcome) >
-        std::tie(view.state.phase, view.state.outcome)) {
-      view.state = status.state;
-    }
-    view.wire_bytes += link.wire_bytes();
-    if (link.failure() && !failure_) {
-      failure_ = link.failure();
+    if (const auto& failure = link.failure(); failure && !failure_) {
+      const bool silent = failure->code() == ExitCode::kPeerUnreachable;
+      failure_.emplace(failure->what() + (silent ? trouble(shard) : ""), failure->code());
       news = true;
     }
-    if (statuses_[shard].nonce != status.nonce) {
-      statuses_[shard] = status;
+    if (statuses_[shard].nonce != link.status().nonce) {
+      statuses_[shard] = link.status();
+      statuses_[shard].trainers = link.rows();
       news = true;
     }
   }
-  view.busy = busy || pending_;
-  news = news || view.busy != view_.busy || view.confirmed != view_.confirmed;
   view_ = view;
-  if (news) changed_.notify_all();
+  if (!news) return;
+  ++changes_;
+  changed_.notify_all();
+}
+
+std::string ElasticClient::trouble(std::size_t shard) const {
+  const std::string& known = connections_.trouble(shard);
+  return known.empty() ? "" : " (" + known + ")";
 }
 
 void ElasticClient::mention_silence(Instant now) {
-  if (now < next_mention_) return;
   std::vector<std::string> silent;
-  for (const ShardLink& link : links_) {
-    if (link.silence(now) < kNotableSilence || link.failure()) continue;
-    silent.push_back(fmt::format("{} ({:.0f} s)", link.name(), to_seconds(link.silence(now))));
+  for (std::size_t shard = 0; shard < links_.size(); ++shard) {
+    const ShardLink& link = links_[shard];
+    if (link.silence(now) < kNotableSilence) continue;
+    if (now < next_mention_ || link.failure()) return;
+    silent.push_back(fmt::format("{}, silent for {:.0f} s{}", link.name(),
+                                 to_seconds(link.silence(now)), trouble(shard)));
   }
-  if (silent.empty()) return;
-  log::warning("waiting for " + join(silent));
+  if (silent.empty()) {
+    if (std::exchange(mentioned_, false)) log::info("every server answers");
+    return;
+  }
+  log::warning("waiting for " + join(silent, "; "));
   next_mention_ = now + kMentionInterval;
+  mentioned_ = true;
 }
 
 }  // namespace easgd

@@ -5,61 +5,48 @@
 #include <mutex>
 #include <thread>
 
-#include "easgd/client/shard_link.h"
-#include "easgd/transport/sockets.h"
+#include "easgd/client/center_view.h"
+#include "easgd/transport/connections.h"
 
 namespace easgd {
-
-/// What a client knows of all shards together. It holds no memory, so a step may copy it.
-struct CenterView {
-  bool busy = false;       ///< A transfer is under way.
-  bool confirmed = false;  ///< Every shard has heard the last urgent announcement.
-  bool admitted = false;   ///< Every shard has granted a lease.
-  /// The generation that all shards have seeded, or 0.
-  std::uint64_t generation = 0;
-  /// From the shard that has gone furthest, or among equals has the worst outcome.
-  protocol::Orders state;
-  std::uint32_t working = 0;
-  std::uint64_t step_limit = 0;
-  std::uint64_t rank_samples = 0;
-  std::uint64_t wire_bytes = 0;
-  Duration round_trip{};
-
-  bool ending() const { return state.phase >= protocol::Phase::kDraining; }
-};
 
 /// Talks to every shard from a background thread, which touches only the memory of the transfer
 /// under way. That memory and the layout must outlive the client. One thread calls its methods;
 /// those that a step uses allocate nothing. After a link fails, `view` and the waits throw why.
 class ElasticClient {
  public:
-  ElasticClient(const LinkOptions& options, const Layout& layout,
-                const std::vector<Address>& servers);
+  using Ready = std::function<bool(const CenterView&)>;
+
+  ElasticClient(const LinkOptions& options, const Layout& layout, const Servers& servers);
   ~ElasticClient();
 
   /// An announcement that is not urgent goes with the next regular heartbeat.
   void announce(const protocol::Presence& presence, bool urgent);
+  /// Sets the text that goes with announcements.
+  void give_reason(const std::string& reason);
   /// Announces a last presence and gives the shards a moment to hear it. Never throws.
-  void leave(const protocol::Presence& presence, const std::string& reason);
+  void leave(const protocol::Presence& presence);
 
   void start(const Transfer& transfer);
-  /// Returns when no transfer is under way.
-  void finish();
-  void run(const Transfer& transfer) {
+  /// Returns when no transfer is under way. It has no deadline of its own, so it is not for rounds.
+  TransferResult finish();
+  TransferResult run(const Transfer& transfer) {
     start(transfer);
-    finish();
+    return finish();
   }
 
   CenterView view();
   /// Returns the view once `ready` accepts it, or nothing after `patience`. `ready` is asked
-  /// several times a second, so it may also look at other things.
-  std::optional<CenterView> await(Duration patience,
-                                  const std::function<bool(const CenterView&)>& ready);
+  /// several times a second, so it may also look at other things, and may use this client.
+  std::optional<CenterView> await(Duration patience, const Ready& ready);
   /// Like `await`, for something that must happen. It says in the log what it waits for, and
   /// throws after `patience`.
-  CenterView require(const char* awaited, Duration patience,
-                     const std::function<bool(const CenterView&)>& ready);
-  /// Each shard's last status.
+  CenterView require(const std::function<std::string()>& awaited, Duration patience,
+                     const Ready& ready);
+  CenterView require(const char* awaited, Duration patience, const Ready& ready) {
+    return require([awaited] { return awaited; }, patience, ready);
+  }
+  /// Each shard's last status. For the chief, the first has the trainers' rows.
   std::vector<protocol::Status> statuses();
   /// Why the job ends, if a shard knows.
   std::string reason();
@@ -68,25 +55,29 @@ class ElasticClient {
   void loop();
   bool take_mail(Instant now);
   void serve_link(std::size_t shard);
-  void publish(bool busy);
+  void publish();
   void mention_silence(Instant now);
+  std::string trouble(std::size_t shard) const;
   void throw_if_failed() const;
 
   // The background thread's own.
   Connections connections_;
   std::vector<ShardLink> links_;
   LinkEffects effects_;
+  std::uint64_t joined_ = 0;
   Instant next_mention_;
+  bool mentioned_ = false;
 
   // Shared, under the mutex.
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::uint64_t changes_ = 0;
   protocol::Presence presence_;
   std::string reason_;
   bool urgent_ = false;
   std::optional<Transfer> pending_;
   bool closing_ = false;
-  CenterView view_;
+  CenterView view_{.confirmed = false, .admitted = false, .whole = false, .all_stopping = false};
   std::vector<protocol::Status> statuses_;
   std::optional<Error> failure_;
 

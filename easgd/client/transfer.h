@@ -7,14 +7,26 @@
 namespace easgd {
 
 /// One operation on the whole center, in memory that the caller lends until it is over.
+///
+/// Every trade replaces each value x by what the caller should subtract from it. That is 0 where
+/// the shard was down, or refused the values.
 struct Transfer {
   protocol::Operation operation = protocol::Operation::kPull;
   /// Where each of the layout's variables starts. They need not be next to each other.
   std::span<float* const> variables;
-  float moving_rate = 0;
-  /// An exchange replaces each value x by d, for the caller to subtract later; or with this set,
-  /// by x - d.
+  float rate = 0;
+  /// Subtracts at once instead. Not for a push.
   bool subtract = false;
+  float momentum = 0;
+  std::uint64_t round = 0;
+  /// The client's copy of the center, laid out as `variables`. An exchange, if given one, leaves
+  /// there the center as it found it. A push sends x less the copy, and leaves the new center.
+  std::span<float* const> center_copy;
+};
+
+struct TransferResult {
+  bool whole = true;     ///< No part was left out.
+  bool refused = false;  ///< Some values were not finite, or beyond the job's limit.
 };
 
 }  // namespace easgd

@@ -38,7 +38,7 @@ void ClusterSpec::add_job(const std::string& job, const std::vector<Address>& ad
         fmt::format("the job \"{}\" is listed twice; give its tasks in one list", job));
   }
   for (const Address& address : addresses) {
-    if (find(address) || std::count(addresses.begin(), addresses.end(), address) > 1) {
+    if (std::count(addresses.begin(), addresses.end(), address) > 1) {
       throw InputError(
           fmt::format("{} is listed twice; give each task a port of its own", address.to_string()));
     }

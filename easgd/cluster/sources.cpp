@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "easgd/base/text.h"
-#include "easgd/cluster/roles.h"
-#include "easgd/config/blame.h"
+
+#include "easgd/config/reading.h"
 
 namespace easgd {
 
@@ -39,17 +39,6 @@ ClusterSpec read_cluster(Options& root) {
     config::blame(section, job, [&] { cluster.add_job(job, parse_addresses(addresses)); });
   }
   return cluster;
-}
-
-TfConfig parse_tf_config(std::string_view text) {
-  // Other keys, such as Kubeflow's `environment`, are not ours to judge.
-  Options root = Options::parse(text, "TF_CONFIG");
-  TfConfig parsed{.cluster = read_cluster(root)};
-  Options task = root.section("task");
-  if (!task.keys().empty()) {
-    parsed.task = {task.text("type"), static_cast<int>(task.integer("index", {0, kMaxTrainers}))};
-  }
-  return parsed;
 }
 
 }  // namespace easgd

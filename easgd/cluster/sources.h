@@ -20,12 +20,16 @@ ClusterSpec parse_cluster_spec(std::string_view text);
 /// A config's `cluster`, which may be empty.
 ClusterSpec read_cluster(Options& root);
 
-struct TfConfig {
-  ClusterSpec cluster;
+/// A cluster as one task is told of it.
+struct ClusterDescription {
+  ClusterSpec cluster;  ///< The jobs that are listed in full.
   std::optional<Task> task;
+  /// Any number of workers may come, and other jobs may be left out: Kubeflow's dynamic form.
+  bool partial = false;
+  std::optional<Address> own_address;  ///< Where `cluster` may lack it.
 };
 
-/// The JSON of `TF_CONFIG`, with a list of addresses for each job.
-TfConfig parse_tf_config(std::string_view text);
+/// The JSON of `TF_CONFIG`. A job is a list of addresses, or a map from indices to addresses.
+ClusterDescription parse_tf_config(std::string_view text);
 
 }  // namespace easgd

@@ -30,7 +30,8 @@ std::vector<po::option> tokenize(const Usage& usage, const std::vector<std::stri
   known.add_options()("help,h", "")("version", "");
   std::vector<std::string> names{"help", "version"};
   for (const Flag& flag : usage.flags) {
-    known.add_options()(flag.name.c_str(), new po::untyped_value(flag.value.empty()));
+    known.add_options()(flag.name == "output" ? "output,o" : flag.name.c_str(),
+                        new po::untyped_value(flag.value.empty()));
     names.push_back(flag.name);
   }
   try {
@@ -70,14 +71,14 @@ std::optional<Flags> Flags::parse(const Usage& usage, std::vector<std::string> a
     return std::nullopt;
   }
   const std::size_t expected = usage.operand.empty() ? 0 : 1;
-  if (operands.size() < expected) {
+  if (operands.size() < expected && !usage.operand.starts_with('[')) {
     throw InputError(fmt::format("{} is missing; for example: {}", usage.operand, usage.example));
   }
   if (operands.size() > expected) {
     throw InputError(fmt::format("unexpected argument \"{}\"; see `{} --help`", operands[expected],
                                  usage.command));
   }
-  if (expected == 1) flags.operand_ = operands.front();
+  if (!operands.empty()) flags.operand_ = operands.front();
   return flags;
 }
 

@@ -9,7 +9,7 @@
 namespace easgd {
 
 struct Flag {
-  std::string name;   ///< With dashes; underscores work too.
+  std::string name;   ///< With dashes; underscores work too. "output" is also -o.
   std::string value;  ///< Its value's name in the help, such as "N". Empty for a switch.
   std::string help;   ///< Empty for a flag that the help leaves out.
 };
@@ -17,7 +17,7 @@ struct Flag {
 /// A program or subcommand, as its `--help` tells it.
 struct Usage {
   std::string command;
-  std::string operand;  ///< The name of its one operand, if it takes one.
+  std::string operand;  ///< The name of its one operand, if it takes one; in brackets if optional.
   std::string summary;
   std::string example;
   std::vector<Flag> flags;

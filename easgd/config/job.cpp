@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
@@ -9,12 +11,39 @@
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
+#include "easgd/config/reading.h"
+#include "easgd/metrics/summary.h"
 #include "easgd/storage/run_directory.h"
 
 namespace easgd {
 namespace {
 
-TfConfig tf_config() { return parse_tf_config(environment("TF_CONFIG").value_or("")); }
+bool was_started_among_others() {
+  for (const char* size : {"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (parse_integer(environment(size).value_or("")) > 1) return true;
+  }
+  return parse_integer(environment("JOB_COMPLETION_INDEX").value_or("")) > 0;
+}
+
+std::size_t task_count(const ClusterSpec& cluster) {
+  std::size_t count = 0;
+  for (const std::string& job : cluster.jobs()) count += cluster.tasks(job).size();
+  return count;
+}
+
+void complete_from(const ClusterSpec& in_config, ClusterDescription& described) {
+  ClusterSpec& cluster = described.cluster;
+  const bool has_chief = !cluster.tasks("chief").empty() || !cluster.tasks("master").empty();
+  for (const std::string job : {"ps", "chief", "master"}) {
+    if (job == "ps" ? !cluster.tasks(job).empty() || described.task->job == "ps" : has_chief)
+      continue;
+    std::vector<Address> addresses;
+    for (const Task& task : in_config.tasks(job)) addresses.push_back(in_config.address(task));
+    cluster.add_job(job, addresses);
+  }
+}
+
+}  // namespace
 
 ClusterSpec cluster_from_flags(const Flags& flags) {
   ClusterSpec cluster;
@@ -34,12 +63,44 @@ ClusterSpec cluster_from_flags(const Flags& flags) {
   return cluster;
 }
 
-}  // namespace
+Address Job::listening_address() const {
+  const auto& listen = settings.network.listen;
+  if (!listen) return address();
+  return config::blame(Options(config).section("network"), "listen", [&] {
+    const bool is_bare_v6 =
+        !listen->starts_with('[') && std::count(listen->begin(), listen->end(), ':') > 1;
+    const std::string text = is_bare_v6 ? "[" + *listen + "]" : *listen;
+    if (text.ends_with(']') || text.find(':') == std::string::npos) {
+      return Address{Address::parse(text + ":1").host, address().port};
+    }
+    return Address::parse(text);
+  });
+}
 
-std::vector<Address> Job::server_addresses() const {
-  std::vector<Address> addresses;
-  for (const Task& server : roles.servers) addresses.push_back(cluster.address(server));
-  return addresses;
+Servers Job::servers() const {
+  Servers found{.secret = secret()};
+  for (const Task& server : roles.servers) {
+    found.addresses.push_back(server == task ? address() : cluster.address(server));
+  }
+  return found;
+}
+
+bool Job::is_over() const {
+  if (!settings.run_dir || accepts_changes) return false;
+  const RunDirectory run(*settings.run_dir);
+  const auto summary = read_summary(run.summary_file());
+  if (!summary || summary->outcome != protocol::Outcome::kFinished) return false;
+  try {
+    Options before = config::load(run.config_file());
+    const TrainSettings old = read_settings(before, cluster).train;
+    if (old.steps != settings.train.steps || old.epochs != settings.train.epochs ||
+        !(old.steps || old.epochs))
+      return false;
+  } catch (const InputError&) {
+    return false;
+  }
+  log::info(fmt::format("the run in {} has already finished", run.path()));
+  return true;
 }
 
 std::vector<Flag> config_flags() {
@@ -66,6 +127,8 @@ std::vector<Flag> with_cluster_flags(std::vector<Flag> others) {
 
 std::vector<Flag> task_flags() {
   std::vector<Flag> flags = with_cluster_flags(run_flags());
+  flags.push_back(
+      {"listen", "HOST[:PORT]", "Where to listen, if not at the cluster's address for this task"});
   flags.push_back({"quiet", "", "Writes only warnings and errors to standard error"});
   return flags;
 }
@@ -81,54 +144,97 @@ Options load_config(const Flags& flags) {
   return config;
 }
 
-ClusterSpec find_cluster(const Flags& flags, Options& config) {
-  const ClusterSpec in_config = read_cluster(config);
-  ClusterSpec cluster = cluster_from_flags(flags);
-  if (cluster.empty()) cluster = tf_config().cluster;
-  return cluster.empty() ? in_config : cluster;
-}
-
-std::optional<Task> find_task(const Flags& flags, const std::string& job) {
+std::optional<Task> task_from_flags(const Flags& flags, const std::string& job) {
   auto index = flags.integer("task-index", 0, kMaxTrainers);
   if (!index) index = flags.integer("task-id", 0, kMaxTrainers);
   const auto named_job = flags.text("job-name");
   if (index) return Task{named_job.value_or(job), *index};
-  auto assigned = tf_config().task;
-  if (named_job && (!assigned || assigned->job != *named_job)) return Task{*named_job, 0};
-  return assigned;
+  if (!named_job) return std::nullopt;
+  const auto text = environment("TF_CONFIG");
+  const auto assigned = text ? parse_tf_config(*text).task : std::nullopt;
+  return assigned && assigned->job == *named_job ? assigned : Task{*named_job, 0};
 }
 
-Job make_job(Options config, const ClusterSpec& cluster) {
-  const Settings settings = read_settings(config, cluster);
-  const Roles roles(cluster, settings.train.chief_trains);
-  return {config, settings, cluster, roles, roles.chief};
+ClusterDescription find_cluster(Options& config, const ClusterSpec& given,
+                                const std::optional<Task>& task) {
+  const ClusterSpec in_config = read_cluster(config);
+  const auto text = given.empty() || !task ? environment("TF_CONFIG") : std::nullopt;
+  ClusterDescription described = text ? parse_tf_config(*text) : ClusterDescription();
+  if (task && task != described.task) {
+    described.task = task;
+    described.own_address.reset();
+  }
+  if (!given.empty()) return {given, described.task};
+  if (described.cluster.empty() && !described.partial) return {in_config, described.task};
+  if (!described.task) {
+    throw InputError(
+        "TF_CONFIG has a cluster but no task; add its type and index, or pass --job-name and "
+        "--task-index");
+  }
+  if (described.partial) complete_from(in_config, described);
+  return described;
+}
+
+ClusterDescription find_cluster(const Flags& flags, Options& config,
+                                const std::string& default_job) {
+  return find_cluster(config, cluster_from_flags(flags), task_from_flags(flags, default_job));
+}
+
+Job make_job(Options config, ClusterDescription described) {
+  const Settings settings = read_settings(config, described.cluster);
+  const Address any_port{"127.0.0.1", 0};
+  if (described.cluster.empty() && !described.partial) {
+    if (described.task.value_or(Task{"worker", 0}) != Task{"worker", 0}) {
+      throw InputError(fmt::format(
+          "no cluster is given for {}; add `cluster` to the config, set TF_CONFIG, or pass "
+          "--ps-hosts and --worker-hosts. To train on this host alone, use `easgd train`",
+          described.task->device().to_string()));
+    }
+    described.cluster.add_job("worker", {any_port});
+  }
+  const Roles roles(described, settings.train.chief_trains);
+  const Task task = described.task.value_or(roles.chief);
+  if (task.job == "evaluator" && task.index >= static_cast<int>(protocol::kMaxEvaluators)) {
+    throw InputError(fmt::format("a job may have {} evaluators at most", protocol::kMaxEvaluators));
+  }
+  const bool unlisted = task.job == "evaluator" || described.own_address ||
+                        (described.partial && (task == roles.chief || task.job == "worker"));
+  if (!unlisted) described.cluster.address(task);  // Throws if the cluster lacks it.
+  if (settings.train.deterministic && roles.is_open && task.job != "ps") {
+    config.section("train").fail("deterministic", "needs a cluster that lists all its workers");
+  }
+  // Nobody else has to reach a cluster's only task.
+  const bool alone =
+      !described.partial && task_count(described.cluster) == 1 && task == roles.chief;
+  return {config, settings, described.cluster,
+          roles,  task,     alone ? any_port : described.own_address};
+}
+
+Job make_own_job(const Options& config, ClusterDescription described,
+                 const std::string& default_job) {
+  if (described.cluster.empty() && !described.partial && was_started_among_others()) {
+    throw InputError(
+        "this is one of several tasks that a scheduler has started, but no cluster is given, so "
+        "each would train alone; add `cluster` to the config, or set TF_CONFIG");
+  }
+  if (!described.task && !described.cluster.empty() &&
+      described.cluster.tasks(default_job).size() != 1) {
+    throw InputError("say which task this is, with --task-index (and --job-name) or TF_CONFIG");
+  }
+  if (!described.task) described.task = {default_job, 0};
+  return make_job(config, described);
 }
 
 Job join_job(const Flags& flags, const std::string& default_job) {
   Options config = load_config(flags);
-  const ClusterSpec cluster = find_cluster(flags, config);
-  if (cluster.empty()) {
-    read_settings(config, cluster);  // It names a misspelt `cluster`.
-    throw InputError(fmt::format(
-        "no cluster is given; add `cluster` to the config, set TF_CONFIG, or pass --ps-hosts and "
-        "--worker-hosts. To train on this host alone, run: easgd train {}",
-        flags.operand()));
-  }
-  Job job = make_job(config, cluster);
-  const auto given = find_task(flags, default_job);
-  if (!given && cluster.tasks(default_job).size() != 1) {
-    throw InputError("say which task this is, with --task-index (and --job-name) or TF_CONFIG");
-  }
-  job.task = given.value_or(Task{default_job, 0});
+  if (const auto listen = flags.text("listen"))
+    config::assign(config, "network.listen='" + *listen + "'");
+  Job job = make_own_job(config, find_cluster(flags, config, default_job), default_job);
+  job.accepts_changes = flags.has("resume");
   if ((job.task.job == "ps") != (default_job == "ps")) {
     throw InputError(fmt::format("{} is a task for {}", job.task.device().to_string(),
                                  job.task.job == "ps" ? "easgd-ps" : "easgd-worker"));
   }
-  if (job.task.job == "evaluator") {
-    throw InputError("evaluator tasks are not supported; the chief evaluates the center");
-  }
-  cluster.address(job.task);  // Throws if the cluster lacks it.
-
   log::identify(short_name(job.task), flags.has("quiet"));
   if (const auto& run_dir = job.settings.run_dir) {
     log::copy_to(RunDirectory(*run_dir).log_file(short_name(job.task)));

@@ -7,6 +7,7 @@
 #include "easgd/cluster/roles.h"
 #include "easgd/config/flags.h"
 #include "easgd/config/settings.h"
+#include "easgd/transport/connections.h"
 
 namespace easgd {
 
@@ -17,8 +18,17 @@ struct Job {
   ClusterSpec cluster;
   Roles roles;
   Task task;
+  std::optional<Address> own_address;  ///< In place of the cluster's.
+  bool accepts_changes = false;        ///< Of training settings, on resuming.
 
-  std::vector<Address> server_addresses() const;
+  /// Throws InputError for a task that the cluster gives none.
+  const Address& address() const { return own_address ? *own_address : cluster.address(task); }
+  Address listening_address() const;
+  /// Throws InputError.
+  Secret secret() const { return Secret::find(settings.network.secret_file); }
+  Servers servers() const;
+  /// Whether the run directory shows that this very budget has been met. It then logs so.
+  bool is_over() const;
 };
 
 /// `--set`, for a command that only reads a config.
@@ -33,14 +43,26 @@ std::vector<Flag> task_flags();
 /// The config that the operand names, with `--set` and `--run-dir` applied.
 Options load_config(const Flags& flags);
 
-/// The cluster from the first of: flags, `TF_CONFIG`, the config. Empty if none has one.
-ClusterSpec find_cluster(const Flags& flags, Options& config);
+/// The task that flags name; `job` stands in if they give only an index.
+std::optional<Task> task_from_flags(const Flags& flags, const std::string& job);
+ClusterSpec cluster_from_flags(const Flags& flags);
 
-/// The task from flags and then `TF_CONFIG`. `job` stands in where neither names one.
-std::optional<Task> find_task(const Flags& flags, const std::string& job);
+/// The cluster and the task, each from the first of: the arguments, `TF_CONFIG`, the config. The
+/// config also supplies the servers and the chief that a partial `TF_CONFIG` lacks. The cluster is
+/// empty if none has one. Throws InputError.
+ClusterDescription find_cluster(Options& config, const ClusterSpec& given,
+                                const std::optional<Task>& task);
+ClusterDescription find_cluster(const Flags& flags, Options& config,
+                                const std::string& default_job);
 
-/// The job on a cluster that is not empty, as its chief sees it. Throws InputError.
-Job make_job(Options config, const ClusterSpec& cluster);
+/// The job as the described task sees it, or else its chief. With no cluster it is a lone worker's.
+/// Throws InputError.
+Job make_job(Options config, ClusterDescription described);
+
+/// Like `make_job`, for a process that is about to be that task. Only the sole task of
+/// `default_job` need not be named.
+Job make_own_job(const Options& config, ClusterDescription described,
+                 const std::string& default_job);
 
 /// For a process that is one task of a cluster. It also names the log after the task, and copies
 /// it into the run directory if there is one. Throws InputError.

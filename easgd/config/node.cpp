@@ -23,10 +23,12 @@ std::string Node::dotted_key() const {
   return parent->dotted_key() + "." + key;
 }
 
-std::map<std::string, std::string> flatten(const Node& node) {
+std::map<std::string, std::string> flatten(const Node& node, bool only_defaults) {
   std::map<std::string, std::string> values;
-  if (node.kind == Node::Kind::kScalar) values[node.dotted_key()] = node.scalar;
-  for (const auto& child : node.children) values.merge(flatten(*child));
+  if (node.kind == Node::Kind::kScalar && (!only_defaults || node.fallback == node.scalar)) {
+    values[node.dotted_key()] = node.scalar;
+  }
+  for (const auto& child : node.children) values.merge(flatten(*child, only_defaults));
   return values;
 }
 

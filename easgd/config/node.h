@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,9 @@ struct Node {
   Kind kind = Kind::kNull;
   std::string key;  ///< In the parent; a list's items have their index.
   std::string scalar;
-  bool is_literal = false;  ///< The scalar was read as a number or a flag.
+  bool is_literal = false;              ///< The scalar was read as a number or a flag.
+  std::optional<std::string> fallback;  ///< What its reader would take in its absence.
+  bool is_probe = false;  ///< On a root: a required number is left null, and read as a sample.
   Origin origin;
   Node* parent = nullptr;
   std::vector<std::unique_ptr<Node>> children;
@@ -35,7 +38,8 @@ struct Node {
   std::string dotted_key() const;
 };
 
-/// Dotted keys and values of every scalar below `node`.
-std::map<std::string, std::string> flatten(const Node& node);
+/// Dotted keys and values of every scalar below `node`; with `only_defaults`, of those that stand
+/// at their defaults.
+std::map<std::string, std::string> flatten(const Node& node, bool only_defaults = false);
 
 }  // namespace easgd::config

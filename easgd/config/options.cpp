@@ -62,6 +62,7 @@ Node& value_of(Node& map, std::string_view key, const std::optional<std::string>
   }
   Node& node = require(map, key, expected);
   if (node.kind != Kind::kScalar) fail_expecting(node, expected);
+  node.fallback = fallback;
   return node;
 }
 
@@ -98,6 +99,17 @@ T resolve_to(Node& node, T value) {
   node.scalar = fmt::format("{}", value);
   node.is_literal = true;
   return value;
+}
+
+std::string read_path(Node& node) {
+  if (node.kind != Kind::kScalar || node.scalar.empty()) fail_expecting(node, "a path");
+  return node.scalar = absolute_path(node.scalar, node.origin.folder);
+}
+
+double read_number(Node& node, const Range& range) {
+  const auto value = number_in(node, range);
+  if (!value) fail_expecting(node, describe("a number", range));
+  return resolve_to(node, *value);
 }
 
 std::int64_t read_integer(Node& node, const Range& range) {
@@ -158,12 +170,16 @@ bool Options::is(std::string_view key, std::string_view word) {
   return true;
 }
 
+bool Options::has_section(std::string_view key) {
+  return has(key) && node_->find(key)->kind == Kind::kMap;
+}
+
 double Options::number(std::string_view key, Range range, std::optional<double> fallback) {
-  const std::string expected = describe("a number", range);
-  Node& node = value_of(*node_, key, as_text(fallback), expected);
-  const auto value = number_in(node, range);
-  if (!value) fail_expecting(node, expected);
-  return resolve_to(node, *value);
+  if (root_->is_probe && !fallback) {
+    node_->child(key);
+    return std::clamp(0.5, range.low, range.high);
+  }
+  return read_number(value_of(*node_, key, as_text(fallback), describe("a number", range)), range);
 }
 
 std::int64_t Options::integer(std::string_view key, Range range,
@@ -195,9 +211,22 @@ std::string Options::choice(std::string_view key, const std::vector<std::string>
 }
 
 std::string Options::path(std::string_view key, const std::optional<std::string>& fallback) {
-  Node& node = value_of(*node_, key, fallback, "a path");
-  if (node.scalar.empty()) fail_expecting(node, "a path");
-  return node.scalar = absolute_path(node.scalar, node.origin.folder);
+  return read_path(value_of(*node_, key, fallback, "a path"));
+}
+
+std::vector<std::string> Options::paths(std::string_view key) {
+  std::vector<std::string> values;
+  for (Node* item : items_of(require(*node_, key, "a list of paths")))
+    values.push_back(read_path(*item));
+  return values;
+}
+
+std::vector<double> Options::numbers(std::string_view key, Range range) {
+  std::vector<double> values;
+  for (Node* item : items_of(require(*node_, key, "a number or a list of them"))) {
+    values.push_back(read_number(*item, range));
+  }
+  return values;
 }
 
 std::vector<std::int64_t> Options::integers(std::string_view key, Range range) {

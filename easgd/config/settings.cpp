@@ -5,50 +5,15 @@
 #include <set>
 
 #include "easgd/base/text.h"
-#include "easgd/config/blame.h"
+#include "easgd/config/reading.h"
 
 namespace easgd {
 namespace {
 
-constexpr double kPaperBeta = 0.9;
 constexpr double kYearSeconds = 365 * 24 * 3600;
-
-/// Whether the key is `auto`, as it is by default.
-bool is_auto(Options& options, std::string_view key) {
-  if (!options.has(key)) options.text(key, "auto");
-  return options.is(key, "auto");
-}
-
-/// Reads a key that takes words as well as numbers, and names the words if that fails.
-template <class Read>
-auto or_words(const char* words, const Read& read) {
-  try {
-    return read();
-  } catch (const InputError& failure) {
-    throw InputError(fmt::format("{}; it may also be {}", failure.what(), words));
-  }
-}
 
 Duration read_seconds(Options& options, std::string_view key, double least, double fallback) {
   return from_seconds(options.number(key, {.low = least, .high = kYearSeconds}, fallback));
-}
-
-ElasticSettings read_elastic(Options options) {
-  ElasticSettings elastic;
-  options.choice("algorithm", {"easgd"}, "easgd");
-  elastic.communication_period = options.integer("communication_period", Range::at_least(1), 10);
-  if (options.is("moving_rate", "paper")) {
-    elastic.rate_rule = ElasticSettings::RateRule::kPaper;
-  } else if (options.is("moving_rate", "tensorflow")) {
-    elastic.rate_rule = ElasticSettings::RateRule::kTensorFlow;
-  } else if (!is_auto(options, "moving_rate")) {
-    elastic.given_rate = or_words("auto, paper or tensorflow", [&] {
-      return options.number("moving_rate", {.low = 0, .high = 1, .low_open = true});
-    });
-  }
-  elastic.overlap = options.flag("overlap", true);
-  options.choice("wire", {"fp32"}, "fp32");
-  return elastic;
 }
 
 DeviceSpec read_device(Options& options, const char* key, const std::string& text,
@@ -81,7 +46,7 @@ TrainSettings read_train(Options options, const ClusterSpec& cluster) {
   if (options.has("epochs")) train.epochs = options.number("epochs", {0, 1e6, true});
   if (options.has("steps")) train.steps = options.integer("steps", {1, 1e12});
   train.seed = options.integer("seed", Range::at_least(0), 1);
-  if (!is_auto(options, "device")) {
+  if (!config::is_auto(options, "device")) {
     train.devices = {read_device(options, "device", join(options.texts("device"), ","), cluster)};
   }
   if (options.has("devices")) {
@@ -90,13 +55,15 @@ TrainSettings read_train(Options options, const ClusterSpec& cluster) {
     train.devices = read_group(options, cluster);
     train.device_key = "devices";
   }
-  if (!is_auto(options, "threads")) {
-    train.threads = or_words("auto", [&] { return options.integer("threads", {1, 1024}); });
+  if (!config::is_auto(options, "threads")) {
+    train.threads = config::or_words("auto", [&] { return options.integer("threads", {1, 1024}); });
   }
   const std::string precision = options.choice("precision", {"fp32", "tf32", "bf16"}, "fp32");
   if (precision == "tf32") train.precision = kernels::Precision::kTf32;
   if (precision == "bf16") train.precision = kernels::Precision::kBf16;
   train.chief_trains = options.flag("chief_trains", false);
+  train.deterministic = options.flag("deterministic", false);
+  options.has("init_from");
   return train;
 }
 
@@ -130,14 +97,8 @@ PlacementSettings read_placement(Options options) {
 
 }  // namespace
 
-double ElasticSettings::moving_rate(std::size_t trainers) const {
-  if (rate_rule == RateRule::kGiven) return given_rate;
-  const double paper = kPaperBeta / static_cast<double>(trainers);
-  return rate_rule == RateRule::kPaper ? paper : paper / static_cast<double>(communication_period);
-}
-
 Settings read_settings(Options& root, const ClusterSpec& cluster) {
-  for (const char* read_elsewhere : {"cluster", "model", "data", "optimizer"}) {
+  for (const char* read_elsewhere : {"cluster", "model", "data", "optimizer", "plugins"}) {
     root.has(read_elsewhere);
   }
   Settings settings;
@@ -147,12 +108,20 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
 
   Options checkpoint = root.section("checkpoint");
   settings.checkpoint.interval = read_seconds(checkpoint, "every_seconds", 0.1, 60);
+  if (checkpoint.has("every_steps")) {
+    settings.checkpoint.every_steps = checkpoint.integer("every_steps", Range::at_least(1));
+  }
   settings.checkpoint.keep = checkpoint.integer("keep", Range::at_least(1), 5);
 
   Options network = root.section("network");
   settings.network.timeout = read_seconds(network, "timeout_seconds", 1, 300);
   settings.network.linger = read_seconds(network, "linger_seconds", 0, 60);
+  settings.network.lease = read_seconds(network, "lease_seconds", 1, 10);
   settings.network.insecure = network.flag("insecure", false);
+  if (network.has("secret_file")) settings.network.secret_file = network.path("secret_file");
+  if (network.has("listen")) settings.network.listen = network.text("listen");
+  if (network.has("job_name")) settings.network.job_name = network.text("job_name");
+  if (settings.network.job_name.size() > 200) network.fail("job_name", "is over 200 bytes long");
 
   if (root.has("run_dir")) settings.run_dir = root.path("run_dir");
   root.reject_unknown();

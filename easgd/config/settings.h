@@ -7,22 +7,12 @@
 
 #include "easgd/base/time.h"
 #include "easgd/cluster.h"
+#include "easgd/config/elastic_settings.h"
 #include "easgd/options.h"
 #include "easgd/variables/placement.h"
 #include "kernels/gpu_module.h"
 
 namespace easgd {
-
-struct ElasticSettings {
-  enum class RateRule { kGiven, kPaper, kTensorFlow };
-
-  std::uint64_t communication_period = 10;
-  RateRule rate_rule = RateRule::kGiven;
-  double given_rate = 0.3;
-  bool overlap = true;
-
-  double moving_rate(std::size_t trainers) const;
-};
 
 struct TrainSettings {
   int batch_size = 0;  ///< For each of `devices`.
@@ -34,6 +24,7 @@ struct TrainSettings {
   kernels::Precision precision = kernels::Precision::kFp32;
   std::optional<int> threads;  ///< Unset for `auto`.
   bool chief_trains = false;
+  bool deterministic = false;
 
   /// A worker's whole batch, which is the same if it has to fall back to the CPU.
   int samples_a_step() const { return batch_size * std::max(1, static_cast<int>(devices.size())); }
@@ -47,17 +38,22 @@ struct PlacementSettings {
 
 struct CheckpointSettings {
   Duration interval{};
+  std::optional<std::uint64_t> every_steps;
   std::size_t keep = 0;
 };
 
 struct NetworkSettings {
   Duration timeout{};
   Duration linger{};
+  Duration lease{};
   bool insecure = false;
+  std::optional<std::string> secret_file;
+  std::optional<std::string> listen;  ///< A host, or a host and a port.
+  std::string job_name;
 };
 
-/// The sections of a config that every role understands. Workers read `model`, `data` and
-/// `optimizer` themselves, so a server needs to know nothing of those.
+/// The sections of a config that every role understands. Workers read `model`, `data`, `optimizer`,
+/// `plugins` and `train.init_from` themselves, so a server needs to know nothing of those.
 struct Settings {
   ElasticSettings elastic;
   TrainSettings train;

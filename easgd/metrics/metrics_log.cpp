@@ -1,22 +1,26 @@
 #include "easgd/metrics/metrics_log.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cmath>
 
 #include "easgd/base/log.h"
+#include "easgd/base/process.h"
 #include "easgd/base/time.h"
 
 namespace easgd {
 
-MetricsLog::MetricsLog(const RunDirectory& run)
-    : lines_path_(run.metrics_file()),
-      events_path_(fmt::format("{}/events.out.tfevents.{:.0f}.easgd-{}", run.path(), wall_seconds(),
-                               ::getpid())) {}
+MetricsLog::MetricsLog(const std::optional<RunDirectory>& run) {
+  if (!run) return;
+  lines_path_ = run->metrics_file();
+  // Tasks in different containers have the same process id.
+  events_path_ = fmt::format("{}/events.out.tfevents.{:.0f}.easgd-{:x}", run->path(),
+                             wall_seconds(), fresh_id() >> 32U);
+}
 
 void MetricsLog::write(const std::string& kind, const protocol::Work& done,
                        const Scalars& scalars) {
+  if (lines_path_.empty()) return;
   const double now = wall_seconds();
   std::string line = fmt::format(
       R"({{"kind":"{}","time":{:.3f},"steps":{},"samples":{},"wire_bytes":{},"train_seconds":{:.3f})",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "easgd/metrics/event_file.h"
@@ -12,7 +13,8 @@ namespace easgd {
 /// because it is no reason to stop training.
 class MetricsLog {
  public:
-  explicit MetricsLog(const RunDirectory& run);
+  /// Without a directory it writes nothing.
+  explicit MetricsLog(const std::optional<RunDirectory>& run);
 
   /// `kind` is "train" or "eval"; `done` is the whole run's work so far.
   void write(const std::string& kind, const protocol::Work& done, const Scalars& scalars);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace easgd {
 namespace {
@@ -22,9 +23,14 @@ std::string clock_time(double seconds) {
 
 void Progress::observe(const protocol::Status& status) {
   if (status.generation == 0) return;
-  if (past_.empty()) past_.push_back(status.state.earlier);
-  done_ = status.state.earlier;
-  done_ += status.total;
+
+  protocol::Work reported = status.state.earlier;
+  reported += status.total;
+  if (status.generation == generation_ && reported.steps < done_.steps)
+    return;  // A restarted shard.
+  if (std::exchange(generation_, status.generation) != status.generation)
+    past_ = {status.state.earlier};
+  done_ = reported;
   total_steps_ = status.state.earlier.steps + status.state.budget_steps;
   if (done_.scored > past_.back().scored) past_.push_back(done_);
   while (past_.size() > 2 && done_.seconds - past_[1].seconds > kWindowSeconds) past_.pop_front();
@@ -54,6 +60,7 @@ std::string Progress::figures() const {
 }
 
 std::string Progress::line() const {
+  if (total_steps_ >= protocol::kNoBudget) return fmt::format("step {}", done_.steps);
   return fmt::format("step {} of {}  {}", done_.steps, total_steps_, figures());
 }
 

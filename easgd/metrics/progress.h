@@ -35,6 +35,7 @@ class Progress {
     return static_cast<double>(done_.*field - past_.front().*field);
   }
 
+  std::uint64_t generation_ = 0;
   protocol::Work done_;
   std::uint64_t total_steps_ = 0;
   std::deque<protocol::Work> past_;

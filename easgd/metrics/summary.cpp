@@ -33,11 +33,13 @@ void write_summary(const std::string& path, const Summary& summary) {
             {"wire_bytes", work.wire_bytes},
             {"train_seconds", work.seconds},
             {"samples_per_second", ratio(work.samples, work.seconds)},
-            {"moving_rate", summary.moving_rate},
+            {"algorithm", summary.algorithm},
+            {"moving_rate", summary.moving_rate ? Json(*summary.moving_rate) : Json()},
             {"eval", nullptr},
             {"workers", Json::array()},
             {"shards", Json::array()}};
   if (!summary.reason.empty()) json["reason"] = summary.reason;
+  if (!summary.alarm.empty()) json["alarm"] = summary.alarm;
   if (const auto& eval = summary.eval) {
     json["eval"] = {{"loss", eval->loss}, {"accuracy", eval->accuracy}, {"samples", eval->samples}};
   }
@@ -45,6 +47,7 @@ void write_summary(const std::string& path, const Summary& summary) {
     json["workers"].push_back({{"device", row.device},
                                {"steps", row.work.steps},
                                {"exchanges", row.work.exchanges},
+                               {"reseeds", row.work.reseeds},
                                {"stall_fraction", ratio(row.work.stall_seconds, row.work.seconds)},
                                {"achieved_period", ratio(row.work.steps, row.work.exchanges)}});
   }
@@ -53,6 +56,7 @@ void write_summary(const std::string& path, const Summary& summary) {
                               {"bytes", shard.bytes},
                               {"requests", shard.load.requests},
                               {"repeats", shard.load.repeats},
+                              {"refusals", shard.load.refusals},
                               {"peak_resident_bytes", shard.load.peak_resident_bytes}});
   }
   write_json(path, json);

@@ -25,7 +25,9 @@ struct Summary {
   protocol::Outcome outcome = protocol::Outcome::kFailed;
   std::string reason;
   protocol::Work work;
-  double moving_rate = 0;
+  std::string algorithm;
+  std::optional<double> moving_rate;
+  std::string alarm;  ///< The last that was raised.
   std::optional<Evaluation> eval;
   std::vector<protocol::TrainerRow> workers;
   std::vector<Shard> shards;

@@ -4,7 +4,7 @@
 
 namespace easgd {
 
-/// SGD, Adagrad and Adam, with TensorFlow 1's rules, option names and defaults.
+/// With TensorFlow 1's rules, option names and defaults.
 void register_built_in_optimizers(OptimizerRegistry& registry);
 
 }  // namespace easgd

@@ -9,20 +9,28 @@ namespace easgd {
 /// same pass as the elastic snapshot and apply.
 class FusedOptimizer final : public Optimizer {
  public:
-  FusedOptimizer(kernels::Rule rule, double learning_rate, std::vector<Slot> slots)
-      : rule_(rule), learning_rate_(learning_rate), slots_(std::move(slots)) {}
+  struct Spec {
+    kernels::Rule rule;
+    double learning_rate = 0;
+    std::vector<Slot> slots;
+    double weight_decay = 0;
+    /// Whether a gradient by rows leaves the other rows alone.
+    bool lazy = true;
+  };
 
-  const kernels::Rule& rule() const { return rule_; }
-  /// The rate that the rule takes at this step, Adam's bias correction included.
-  float rate(std::int64_t step_number) const;
+  explicit FusedOptimizer(Spec spec) : spec_(std::move(spec)) {}
 
-  std::vector<Slot> slots() const override { return slots_; }
+  const Spec& spec() const { return spec_; }
+  /// What the rule takes at this step, Adam's bias correction included.
+  kernels::Rates rates(std::int64_t step_number, double rate_factor) const;
+
+  std::vector<Slot> slots() const override { return spec_.slots; }
+  std::optional<double> learning_rate() const override { return spec_.learning_rate; }
+  bool runs_on_gpu() const override { return true; }
   void step(const Step& step) override;
 
  private:
-  kernels::Rule rule_;
-  double learning_rate_;
-  std::vector<Slot> slots_;
+  Spec spec_;
 };
 
 }  // namespace easgd

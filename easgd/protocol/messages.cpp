@@ -42,6 +42,7 @@ Work& Work::operator+=(const Work& other) {
   squared_norms += other.squared_norms;
   seconds += other.seconds;
   stall_seconds += other.stall_seconds;
+  reseeds += other.reseeds;
   return *this;
 }
 

@@ -22,7 +22,7 @@ inline constexpr std::size_t kMaxTextBytes = 1024;
 /// Unacknowledged requests of one client; well under ZeroMQ's high-water mark.
 inline constexpr std::size_t kMaxWindowRequests = 256;
 
-/// A client that stays silent this long is taken for dead until it is heard again.
+/// By default, a client that stays silent this long is taken for dead until it is heard again.
 inline constexpr Duration kLease = std::chrono::seconds(10);
 
 /// Floats on their way. Without an owner they are borrowed from the sender.
@@ -36,19 +36,30 @@ struct Payload {
   static Payload copy_of(const void* floats, std::size_t size);
 };
 
-/// A generation goes through these in order.
-enum class Phase : std::uint8_t { kEmpty, kSeeding, kTraining, kDraining, kClosed };
+/// A generation goes through these in order. From `kSaved` on, its last checkpoint is committed.
+enum class Phase : std::uint8_t { kEmpty, kSeeding, kTraining, kDraining, kSaved, kClosed };
 
 /// Why a generation ends; meaningful from `kDraining` on.
 enum class Outcome : std::uint8_t { kFinished, kInterrupted, kPeerLost, kFailed };
 
 ExitCode exit_code(Outcome outcome);
 
-enum class Activity : std::uint8_t { kWorking, kLeft, kFailed };
+enum class Activity : std::uint8_t {
+  kWorking,
+  kSettled,   ///< It has traded for the last time, and stays as a backup of the center.
+  kDiverged,  ///< It has given up training, and stays to learn how the job ends.
+  kLeft,
+  kFailed,
+};
 
-/// Trainers have ranks from 0. The chief's own client and onlookers have these.
+/// Trainers have ranks from 0. Evaluators have theirs from the first of these.
+inline constexpr std::uint32_t kEvaluatorRank = 0xffff0000;
+inline constexpr std::uint32_t kMaxEvaluators = 64;
 inline constexpr std::uint32_t kChiefRank = 0xfffffffe;
 inline constexpr std::uint32_t kObserverRank = 0xffffffff;
+
+/// The budget of a job that ends when its workers say so.
+inline constexpr std::uint64_t kNoBudget = std::uint64_t{1} << 62U;
 
 struct Sender {
   std::uint32_t rank = 0;
@@ -57,11 +68,11 @@ struct Sender {
 
 /// What both ends must agree on.
 struct JobShape {
-  std::uint64_t layout_hash = 0;
   std::uint64_t shard_size = 0;
   std::uint32_t shard_index = 0;
   std::uint32_t shard_count = 0;
-  std::uint32_t trainers = 0;
+  std::uint32_t trainers = 0;  ///< 0 if any number may come.
+  std::string terms;           ///< Lines of `what=value`, so that a difference can be named.
 };
 
 /// Running totals, of one trainer or of many.
@@ -77,46 +88,64 @@ struct Work {
   double squared_norms = 0;
   double seconds = 0;
   double stall_seconds = 0;
+  std::uint64_t reseeds = 0;  ///< Times that a diverged replica was replaced by the center.
 
   Work& operator+=(const Work& other);
 };
 
-/// What the chief wants of the generation. `kSeeding` opens a new one.
+/// What the chief wants of the generation. Other clients repeat it, so that a restarted shard
+/// learns it from whoever comes first.
 struct Orders {
   Phase phase = Phase::kEmpty;
   Outcome outcome = Outcome::kFinished;
   std::uint64_t budget_steps = 0;  ///< For all trainers together, in this generation.
   Work earlier;                    ///< What earlier generations did.
+  bool fixed_shares = false;       ///< Wait for every trainer, then split the budget evenly.
+  bool dedicated_chief = false;
+  std::uint32_t evaluators = 0;  ///< Those that the cluster lists.
+  float weight_limit = 1e12F;    ///< Larger values are refused, as those that are not finite are.
 };
 
 /// The part of a heartbeat that changes. It holds no memory, so a step may copy it.
 struct Presence {
   std::uint64_t generation = 0;  ///< The one that the sender has joined, or 0.
   Activity activity = Activity::kWorking;
-  Work work;
+  Work work;                       ///< Its rank's, in this generation, earlier processes included.
   std::uint64_t wanted_steps = 0;  ///< How far ahead it would like to be allowed to train.
-  Orders orders;                   ///< Only the chief's count.
-};
-
-struct Heartbeat {
-  Sender sender;
-  std::uint64_t nonce = 0;  ///< Rises with each heartbeat.
-  std::uint64_t acked = 0;  ///< The sender has the replies to all requests below this.
-  JobShape shape;
-  Presence presence;
-  std::string device;
-  std::string reason;  ///< Why the sender failed, or why the chief ends the job.
+  Orders orders;
+  bool has_weights = false;       ///< It could refill an empty shard.
+  std::uint64_t round = 0;        ///< The next that it will take part in; 0 for none.
+  std::uint64_t checkpoints = 0;  ///< The chief's attempts so far.
 };
 
 struct TrainerRow {
   std::uint32_t rank = 0;
   std::string device;
   Work work;
+  Activity activity = Activity::kWorking;
+  double silent_seconds = 0;
+  double samples_per_second = 0;  ///< Lately.
+};
+
+struct Heartbeat {
+  Sender sender;
+  std::uint64_t nonce = 0;  ///< Rises with each heartbeat.
+  std::uint64_t acked = 0;  ///< The sender needs no reply to any request below this.
+  JobShape shape;
+  Presence presence;
+  std::string device;
+  std::string reason;  ///< Why the sender failed, or the chief's alarm or why it ends the job.
+  bool wants_rows = false;
+  /// From the chief to a restarted shard 0, which would not hear of dead trainers' work.
+  std::vector<TrainerRow> trainers;
 };
 
 struct ShardLoad {
   std::uint64_t requests = 0;
   std::uint64_t repeats = 0;
+  std::uint64_t refusals = 0;
+  std::uint64_t bytes = 0;  ///< Of the requests that were served.
+  std::uint64_t center_bytes = 0;
   std::uint64_t peak_resident_bytes = 0;
 };
 
@@ -125,22 +154,45 @@ struct Status {
   std::uint64_t nonce = 0;  ///< The heartbeat's.
   std::uint64_t epoch = 0;  ///< New with each start of the shard's process.
   std::uint64_t generation = 0;
-  Orders state;                    ///< The phase that the shard is in, and the chief's figures.
+  Orders state;  ///< The phase that the shard is in, and the chief's figures.
+  bool filled = false;
+  bool stopping = false;  ///< The server was told to stop.
+
+  // For this client.
   std::uint64_t credit_bytes = 0;  ///< Unacknowledged bytes allowed; 0 until admitted.
-  std::uint64_t step_limit = 0;    ///< The client may train until it has done this many steps.
-  std::uint64_t rank_samples = 0;  ///< Done in this generation by this rank's earlier processes.
-  std::uint32_t working = 0;       ///< Trainers that hold a lease and have not left.
+  std::uint64_t chunk_bytes = 0;   ///< The same for all clients, so that their chunks line up.
+  bool wants_weights = false;
+  std::uint64_t step_limit = 0;     ///< It may train until its rank has done this many steps.
+  Work rank_work;                   ///< Its rank's part of `total`.
+  std::vector<std::uint64_t> held;  ///< Its requests that wait for their round.
+
+  // Of the job.
+  bool chief_present = false;
+  bool budget_dealt = false;       ///< No step is left to grant, unless a trainer dies.
+  std::uint32_t working = 0;       ///< Trainers that hold a lease and may yet trade.
+  std::uint32_t present = 0;       ///< Trainers and evaluators that hold a lease and have not left.
+  std::uint32_t evaluators = 0;    ///< Among those.
+  std::uint64_t round = 0;         ///< The first that is not complete anywhere.
+  std::uint32_t awaited_rank = 0;  ///< A trainer that the held requests wait for.
   Work total;                      ///< Of this generation; `seconds` runs from first step to last.
   ShardLoad load;
   std::string reason;
-  std::vector<TrainerRow> trainers;  ///< Only for the chief, from `kDraining` on.
+  std::string alarm;
+  std::vector<TrainerRow> trainers;  ///< If they were asked for.
 };
 
+/// With c the center and x a payload. The trades, from `kExchange` on, may come in rounds.
 enum class Operation : std::uint8_t {
-  kSeed,      ///< center = payload
-  kPull,      ///< reply = center
-  kExchange,  ///< d = moving_rate * (payload - center); center += d; reply = d
+  kSeed,              ///< c = the mean of the x that the shard has asked for
+  kPull,              ///< reply = c
+  kExchange,          ///< d = rate * (x - c); c += d; reply = d. In a round, by rank.
+  kPush,              ///< c += x; reply = c. In a round, by rank.
+  kExchangeTogether,  ///< As `kExchange`, but every d of a round is from the same c.
+  kAverage,  ///< g = c - mean x; m = momentum * m + g; c -= rate * (g + momentum * m); reply = x -
+             ///< c
 };
+
+constexpr bool is_trade(Operation operation) { return operation >= Operation::kExchange; }
 
 struct Request {
   Sender sender;
@@ -151,12 +203,16 @@ struct Request {
   Operation operation = Operation::kPull;
   std::uint64_t offset = 0;  ///< In floats, within the shard.
   std::uint32_t count = 0;
-  float moving_rate = 0;
+  float rate = 0;
+  float momentum = 0;
+  /// Above 0, it is served together with the same chunk from every trainer in the rounds.
+  std::uint64_t round = 0;
   Payload payload;
 };
 
 struct Reply {
   std::uint64_t sequence = 0;
+  bool refused = false;  ///< The values were beyond the weight limit, and changed nothing.
   Payload payload;
 };
 

@@ -41,6 +41,21 @@ void up_to(Archive& archive, Enum& value, Enum last) {
   check(value <= last);
 }
 
+template <class Archive>
+void flags(Archive& archive, std::initializer_list<bool*> values) {
+  for (bool* value : values) {
+    std::uint8_t byte = *value ? 1 : 0;
+    up_to(archive, byte, std::uint8_t{1});
+    *value = byte != 0;
+  }
+}
+
+template <class Archive, class Item>
+void list(Archive& archive, std::vector<Item>& items, std::size_t limit) {
+  length(archive, items, limit);
+  for (Item& item : items) archive(item);
+}
+
 }  // namespace
 
 template <class Archive>
@@ -51,47 +66,67 @@ void serialize(Archive& archive, Sender& m) {
 template <class Archive>
 void serialize(Archive& archive, Work& m) {
   archive(m.steps, m.samples, m.exchanges, m.wire_bytes, m.scored, m.loss_sum, m.correct, m.norms,
-          m.squared_norms, m.seconds, m.stall_seconds);
+          m.squared_norms, m.seconds, m.stall_seconds, m.reseeds);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Orders& m) {
   up_to(archive, m.phase, Phase::kClosed);
   up_to(archive, m.outcome, Outcome::kFailed);
-  archive(m.budget_steps, m.earlier);
+  archive(m.budget_steps, m.earlier, m.evaluators, m.weight_limit);
+  flags(archive, {&m.fixed_shares, &m.dedicated_chief});
+}
+
+template <class Archive>
+void serialize(Archive& archive, Presence& m) {
+  archive(m.generation, m.work, m.wanted_steps, m.orders, m.round, m.checkpoints);
+  up_to(archive, m.activity, Activity::kFailed);
+  flags(archive, {&m.has_weights});
+}
+
+template <class Archive>
+void serialize(Archive& archive, TrainerRow& m) {
+  archive(m.rank, m.work, m.silent_seconds, m.samples_per_second);
+  up_to(archive, m.activity, Activity::kFailed);
+  text(archive, m.device);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Heartbeat& m) {
-  archive(m.sender, m.nonce, m.acked, m.shape.layout_hash, m.shape.shard_size, m.shape.shard_index,
-          m.shape.shard_count, m.shape.trainers, m.presence.generation, m.presence.work,
-          m.presence.wanted_steps, m.presence.orders);
-  up_to(archive, m.presence.activity, Activity::kFailed);
-  text(archive, m.device);
-  text(archive, m.reason);
+  archive(m.sender, m.nonce, m.acked, m.shape.shard_size, m.shape.shard_index, m.shape.shard_count,
+          m.shape.trainers, m.presence);
+  for (std::string* each : {&m.shape.terms, &m.device, &m.reason}) text(archive, *each);
+  flags(archive, {&m.wants_rows});
+  list(archive, m.trainers, kMaxTrainers);
+}
+
+template <class Archive>
+void serialize(Archive& archive, ShardLoad& m) {
+  archive(m.requests, m.repeats, m.refusals, m.bytes, m.center_bytes, m.peak_resident_bytes);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Status& m) {
-  archive(m.nonce, m.epoch, m.generation, m.state, m.credit_bytes, m.step_limit, m.rank_samples,
-          m.working, m.total, m.load.requests, m.load.repeats, m.load.peak_resident_bytes);
-  text(archive, m.reason);
-  length(archive, m.trainers, kMaxTrainers);
-  for (TrainerRow& row : m.trainers) {
-    archive(row.rank, row.work);
-    text(archive, row.device);
-  }
+  archive(m.nonce, m.epoch, m.generation, m.state, m.credit_bytes, m.chunk_bytes, m.step_limit,
+          m.rank_work, m.working, m.present, m.evaluators, m.round, m.awaited_rank, m.total,
+          m.load);
+  flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.budget_dealt});
+  for (std::string* each : {&m.reason, &m.alarm}) text(archive, *each);
+  list(archive, m.held, kMaxWindowRequests);
+  list(archive, m.trainers, kMaxTrainers);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Request& m) {
-  archive(m.sender, m.epoch, m.generation, m.sequence, m.acked, m.offset, m.count, m.moving_rate);
-  up_to(archive, m.operation, Operation::kExchange);
+  archive(m.sender, m.epoch, m.generation, m.sequence, m.acked, m.offset, m.count, m.rate,
+          m.momentum, m.round);
+  up_to(archive, m.operation, Operation::kAverage);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Reply& m) {
   archive(m.sequence);
+  flags(archive, {&m.refused});
 }
 
 template <class Archive>

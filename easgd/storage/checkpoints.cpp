@@ -1,6 +1,7 @@
 #include "easgd/storage/checkpoints.h"
 
 #include <fmt/core.h>
+#include <xxhash.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -22,9 +23,22 @@ class LaterFormat : public InputError {
   using InputError::InputError;
 };
 
+std::string text_of(const nlohmann::json& json) {
+  return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// Of the whole numbers and texts, since libraries print fractions differently.
+std::string checksum_of(const nlohmann::json& manifest) {
+  std::string text;
+  for (const char* key : {"format", "steps", "samples", "exchanges", "wire_bytes", "settings"}) {
+    text += text_of(manifest.at(key)) + "\n";
+  }
+  return fmt::format("{:016x}", XXH64(text.data(), text.size(), 0));
+}
+
 Manifest read_manifest(const std::string& path) {
   try {
-    const auto json = nlohmann::json::parse(read_file(path));
+    const auto json = nlohmann::json::parse(read_file(path, std::size_t{1} << 24U));
     if (json.at("format").get<int>() > kFormat) {
       throw LaterFormat(fmt::format("{} was written by a later release; upgrade easgd", path));
     }
@@ -35,6 +49,9 @@ Manifest read_manifest(const std::string& path) {
     json.at("wire_bytes").get_to(manifest.work.wire_bytes);
     json.at("train_seconds").get_to(manifest.work.seconds);
     json.at("settings").get_to(manifest.settings);
+    if (json.contains("checksum") && json["checksum"] != checksum_of(json)) {
+      throw InputError(path + " is damaged: its checksum does not match");
+    }
     return manifest;
   } catch (const nlohmann::json::exception& failure) {
     throw InputError(fmt::format("{} is damaged: {}", path, failure.what()));
@@ -64,28 +81,35 @@ std::string Checkpoints::path_of(std::int64_t number) const {
   return fmt::format("{}/{:08}", folder_, number);
 }
 
-void Checkpoints::save(const Manifest& manifest, const std::vector<Variable>& variables,
-                       const float* center, const Metadata& metadata, std::size_t keep) const {
+void Checkpoints::add(const Manifest& manifest, const std::vector<Variable>& variables,
+                      const float* center, const Metadata& metadata) const {
   const std::vector<std::int64_t> older = numbers();
   const std::string path = path_of(older.empty() ? 1 : older.front() + 1);
-  const nlohmann::json json{{"format", kFormat},
-                            {"steps", manifest.work.steps},
-                            {"samples", manifest.work.samples},
-                            {"exchanges", manifest.work.exchanges},
-                            {"wire_bytes", manifest.work.wire_bytes},
-                            {"train_seconds", manifest.work.seconds},
-                            {"settings", manifest.settings}};
+  nlohmann::json json{{"format", kFormat},
+                      {"steps", manifest.work.steps},
+                      {"samples", manifest.work.samples},
+                      {"exchanges", manifest.work.exchanges},
+                      {"wire_bytes", manifest.work.wire_bytes},
+                      {"train_seconds", manifest.work.seconds},
+                      {"settings", manifest.settings}};
+  json["checksum"] = checksum_of(json);
   try {
     make_folder(path);
     save_tensors(path + kCenterFile, variables, center, metadata);
-    write_file(path + kManifestFile,
-               {json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace), "\n"});
+    write_file(path + kManifestFile, {text_of(json), "\n"});
   } catch (const Error& failure) {
     remove_folder(path);
     throw Error(failure.what());
   }
-  std::size_t kept = 1;
-  for (const std::int64_t number : older) {
+}
+
+void Checkpoints::remove_newest() const {
+  if (const auto all = numbers(); !all.empty()) remove_folder(path_of(all.front()));
+}
+
+void Checkpoints::prune(std::size_t keep) const {
+  std::size_t kept = 0;
+  for (const std::int64_t number : numbers()) {
     if (kept < keep && file_exists(path_of(number) + kManifestFile)) {
       ++kept;
     } else {

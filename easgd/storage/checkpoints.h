@@ -22,9 +22,12 @@ class Checkpoints {
  public:
   explicit Checkpoints(std::string folder) : folder_(std::move(folder)) {}
 
-  /// Adds one, then removes all but the newest `keep`. Throws Error, having harmed none.
-  void save(const Manifest& manifest, const std::vector<Variable>& variables, const float* center,
-            const Metadata& metadata, std::size_t keep) const;
+  /// Throws Error, having harmed none.
+  void add(const Manifest& manifest, const std::vector<Variable>& variables, const float* center,
+           const Metadata& metadata) const;
+  void remove_newest() const;
+  /// Removes all but the newest `keep`, and those that were never completed.
+  void prune(std::size_t keep) const;
 
   /// Reads the newest sound one, warning of any that it passes over. Nothing if there is none at
   /// all. Throws InputError if all are damaged, or they are of another model or a later format.

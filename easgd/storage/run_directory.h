@@ -23,6 +23,7 @@ class RunDirectory {
   std::string summary_file() const { return path_ + "/summary.json"; }
   std::string model_file() const { return path_ + "/model.safetensors"; }
   std::string metrics_file() const { return path_ + "/metrics.jsonl"; }
+  std::string servers_file() const { return path_ + "/servers.json"; }
   std::string checkpoints() const { return path_ + "/checkpoints"; }
   std::string log_file(const std::string& task) const { return path_ + "/logs/" + task + ".log"; }
   std::string optimizer_file(const std::string& task) const {

@@ -4,7 +4,9 @@
 #include <xxhash.h>
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <cstring>
+#include <deque>
 
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
@@ -13,7 +15,21 @@ namespace easgd {
 namespace {
 
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
+constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr const char* kMetadataKey = "__metadata__";
+
+using Kind = NumberType::Kind;
+constexpr std::array<std::pair<const char*, NumberType>, 10> kTypes{
+    {{"F64", {Kind::kFloat, 8}},
+     {"F32", kFloat32},
+     {"F16", {Kind::kFloat, 2}},
+     {"BF16", {Kind::kBrainFloat, 2}},
+     {"I64", {Kind::kSigned, 8}},
+     {"I32", {Kind::kSigned, 4}},
+     {"I16", {Kind::kSigned, 2}},
+     {"I8", {Kind::kSigned, 1}},
+     {"U8", {Kind::kUnsigned, 1}},
+     {"BOOL", {Kind::kUnsigned, 1}}}};
 
 /// Calls visit(index in memory, index in the file, length) for the runs of a variable.
 template <class Visit>
@@ -27,100 +43,152 @@ void each_run(const Variable& variable, const Visit& visit) {
   }
 }
 
-std::string checksum(std::string_view bytes) {
-  return fmt::format("{:016x}", XXH64(bytes.data(), bytes.size(), 0));
+std::string checksum(const std::vector<std::string_view>& parts) {
+  const std::unique_ptr<XXH64_state_t, decltype(&XXH64_freeState)> state(XXH64_createState(),
+                                                                         XXH64_freeState);
+  XXH64_reset(state.get(), 0);
+  for (const std::string_view part : parts) XXH64_update(state.get(), part.data(), part.size());
+  return fmt::format("{:016x}", XXH64_digest(state.get()));
 }
 
 [[noreturn]] void damaged(const std::string& path, const std::string& problem) {
   throw InputError(fmt::format("{} is damaged: {}", path, problem));
 }
 
-/// Where each variable starts in the file's data.
-std::vector<std::size_t> locate(const std::string& path, const nlohmann::json& header,
-                                const std::vector<Variable>& variables, std::size_t data_bytes) {
-  nlohmann::json unmatched = header;
-  unmatched.erase(kMetadataKey);
-  std::vector<std::string> differences;
-  std::vector<std::size_t> starts;
-  for (const Variable& variable : variables) {
-    if (unmatched.erase(variable.name) == 0) {
-      differences.push_back(fmt::format("it has no {}", variable.name));
-      continue;
+class SafetensorsFile final : public ArrayFile {
+ public:
+  explicit SafetensorsFile(const std::string& path) : path_(path), file_(path) {
+    const std::string_view content = file_.bytes();
+    std::uint64_t length = 0;
+    if (content.size() >= kLengthBytes) std::memcpy(&length, content.data(), kLengthBytes);
+    if (length == 0 || length > content.size() - kLengthBytes || length > kMaxHeaderBytes) {
+      damaged(path, "its header is cut short");
     }
-    const nlohmann::json& entry = header.at(variable.name);
-    if (const auto shape = entry.at("shape").get<Shape>(); shape != variable.shape) {
-      differences.push_back(fmt::format("its {} is {}, not {}", variable.name, format_shape(shape),
-                                        format_shape(variable.shape)));
-      continue;
+    const std::string_view data = content.substr(kLengthBytes + length);
+    try {
+      const auto header = nlohmann::json::parse(content.substr(kLengthBytes, length));
+      metadata = header.value(kMetadataKey, Metadata());
+      if (metadata.contains("easgd_format") && metadata.contains("checksum") &&
+          metadata["checksum"] != checksum({data})) {
+        damaged(path, "its checksum does not match");
+      }
+      for (const auto& entry : header.items()) {
+        if (entry.key() != kMetadataKey) add(entry.key(), entry.value(), data);
+      }
+    } catch (const nlohmann::json::exception& failure) {
+      damaged(path, failure.what());
     }
+  }
+
+  std::vector<std::string> names() const override {
+    std::vector<std::string> all;
+    for (const auto& entry : arrays) all.push_back(entry.first);
+    return all;
+  }
+
+  Array read(const std::string& name) override {
+    const Array& array = arrays.at(name);
+    if (array.type.width == 0)
+      throw InputError(fmt::format("{}: {} has a dtype that cannot be read", path_, name));
+    return array;
+  }
+
+  Metadata metadata;
+  std::map<std::string, Array> arrays;
+
+ private:
+  void add(const std::string& name, const nlohmann::json& entry, std::string_view data) {
+    const auto dtype = entry.at("dtype").get<std::string>();
     const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
-    if (entry.at("dtype") != "F32" || begin > end || end > data_bytes ||
-        end - begin != variable.size * sizeof(float)) {
+    Array array{entry.at("shape").get<Shape>()};
+    for (const auto& [label, type] : kTypes) {
+      if (dtype == label) array.type = type;
+    }
+    if (begin > end || end > data.size() ||
+        (array.type.width > 0 && array.byte_count() != end - begin)) {
+      damaged(path_, fmt::format("{} is not whole {} data", name, dtype));
+    }
+    array.bytes = data.substr(begin, end - begin);
+    arrays[name] = array;
+  }
+
+  std::string path_;
+  MappedFile file_;
+};
+
+void check_same_model(const std::string& path, std::map<std::string, Array> arrays,
+                      const std::vector<Variable>& variables) {
+  std::vector<std::string> differences;
+  for (const Variable& variable : variables) {
+    const auto found = arrays.extract(variable.name);
+    if (found.empty()) {
+      differences.push_back(fmt::format("it has no {}", variable.name));
+    } else if (const Array& array = found.mapped(); array.shape != variable.shape) {
+      differences.push_back(fmt::format("its {} is {}, not {}", variable.name,
+                                        format_shape(array.shape), format_shape(variable.shape)));
+    } else if (array.type != kFloat32) {
       damaged(path, fmt::format("{} is not whole float32 data", variable.name));
     }
-    starts.push_back(begin);
   }
-  for (const auto& extra : unmatched.items()) {
-    differences.push_back(fmt::format("it also has {}", extra.key()));
-  }
+  for (const auto& extra : arrays)
+    differences.push_back(fmt::format("it also has {}", extra.first));
   if (!differences.empty()) {
     throw TensorMismatch(fmt::format("{} holds another model: {}", path, join(differences, "; ")));
   }
-  return starts;
 }
 
 }  // namespace
 
+void place_in_memory(const Variable& variable, const void* floats, float* arena) {
+  each_run(variable, [&](std::size_t in_memory, std::size_t in_file, std::size_t count) {
+    std::memcpy(variable.in(arena) + in_memory,
+                static_cast<const char*>(floats) + in_file * sizeof(float), count * sizeof(float));
+  });
+}
+
+std::unique_ptr<ArrayFile> open_safetensors(const std::string& path) {
+  return std::make_unique<SafetensorsFile>(path);
+}
+
 void save_tensors(const std::string& path, const std::vector<Variable>& variables,
                   const float* arena, Metadata metadata) {
-  std::size_t total = 0;
-  for (const Variable& variable : variables) total += variable.size * sizeof(float);
-  std::string data(total, '\0');
+  std::deque<std::vector<float>> reordered;
+  std::vector<std::string_view> parts;
   nlohmann::json header;
   std::size_t begin = 0;
   for (const Variable& variable : variables) {
-    each_run(variable, [&](std::size_t in_memory, std::size_t in_file, std::size_t length) {
-      std::memcpy(&data[begin + in_file * sizeof(float)], variable.in(arena) + in_memory,
-                  length * sizeof(float));
-    });
+    const float* values = variable.in(arena);
+    if (variable.options.channels_last > 1) {
+      std::vector<float>& copy = reordered.emplace_back(variable.size);
+      each_run(variable, [&](auto in_memory, auto in_file, auto /*one*/) {
+        copy[in_file] = values[in_memory];
+      });
+      values = copy.data();
+    }
     const std::size_t end = begin + variable.size * sizeof(float);
+    parts.emplace_back(reinterpret_cast<const char*>(values), end - begin);
     header[variable.name] = {
         {"dtype", "F32"}, {"shape", variable.shape}, {"data_offsets", {begin, end}}};
     begin = end;
   }
-  metadata["checksum"] = checksum(data);
+  metadata["checksum"] = checksum(parts);
+  metadata.try_emplace("easgd_format", "1");
   header[kMetadataKey] = metadata;
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = text.size();
-  write_file(path, {{reinterpret_cast<const char*>(&length), kLengthBytes}, text, data});
+  parts.insert(parts.begin(), {{reinterpret_cast<const char*>(&length), kLengthBytes}, text});
+  write_file(path, parts);
 }
 
 Metadata load_tensors(const std::string& path, const std::vector<Variable>& variables,
                       float* arena) {
-  const std::string content = read_file(path);
-  std::uint64_t length = 0;
-  if (content.size() >= kLengthBytes) std::memcpy(&length, content.data(), kLengthBytes);
-  if (length == 0 || length > content.size() - kLengthBytes)
-    damaged(path, "its header is cut short");
-  const std::string_view data = std::string_view(content).substr(kLengthBytes + length);
-  try {
-    const auto header = nlohmann::json::parse(content.substr(kLengthBytes, length));
-    auto metadata = header.value(kMetadataKey, Metadata());
-    if (metadata.contains("checksum") && metadata["checksum"] != checksum(data)) {
-      damaged(path, "its checksum does not match");
-    }
-    const std::vector<std::size_t> starts = locate(path, header, variables, data.size());
-    for (std::size_t i = 0; i < variables.size(); ++i) {
-      each_run(variables[i], [&](std::size_t in_memory, std::size_t in_file, std::size_t count) {
-        std::memcpy(variables[i].in(arena) + in_memory, &data[starts[i] + in_file * sizeof(float)],
-                    count * sizeof(float));
-      });
-    }
-    return metadata;
-  } catch (const nlohmann::json::exception& failure) {
-    damaged(path, failure.what());
+  SafetensorsFile file(path);
+  check_same_model(path, file.arrays, variables);
+  for (const Variable& variable : variables) {
+    place_in_memory(variable, file.arrays.at(variable.name).bytes.data(), arena);
   }
+  return file.metadata;
 }
 
 }  // namespace easgd

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "easgd/error.h"
+#include "easgd/storage/array_file.h"
 #include "easgd/variables.h"
 
 namespace easgd {
@@ -15,6 +16,12 @@ using Metadata = std::map<std::string, std::string>;
 /// `checksum`, the XXH64 of the tensors' bytes. Throws Error.
 void save_tensors(const std::string& path, const std::vector<Variable>& variables,
                   const float* arena, Metadata metadata);
+
+/// Copies a variable's values from the order of files, PyTorch's, into the order of its memory.
+void place_in_memory(const Variable& variable, const void* floats, float* arena);
+
+/// Any program's safetensors file. Throws InputError.
+std::unique_ptr<ArrayFile> open_safetensors(const std::string& path);
 
 /// A file that does not hold the variables that were asked for.
 class TensorMismatch : public InputError {

@@ -21,21 +21,26 @@ union SocketAddress {
 }  // namespace
 
 Descriptor listen_on(const Address& address) {
-  const bool is_v6 = address.host.find(':') != std::string::npos;
-  SocketAddress local{};
-  if (is_v6) {
-    local.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(address.port)};
-    ::inet_pton(AF_INET6, address.host.c_str(), &local.v6.sin6_addr);
-  } else {
-    local.v4 = {.sin_family = AF_INET, .sin_port = htons(address.port)};
-    if (::inet_pton(AF_INET, address.host.c_str(), &local.v4.sin_addr) != 1) {
-      local.v4.sin_addr.s_addr = htonl(address.is_loopback() ? INADDR_LOOPBACK : INADDR_ANY);
-    }
-  }
-  Descriptor socket(::socket(local.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  SocketAddress local{.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(address.port)}};
+  const bool is_v6 = ::inet_pton(AF_INET6, address.host.c_str(), &local.v6.sin6_addr) == 1;
+  sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(address.port)};
+  const bool is_name = !is_v6 && ::inet_pton(AF_INET, address.host.c_str(), &v4.sin_addr) != 1;
+  if (is_name) v4.sin_addr.s_addr = htonl(address.is_loopback() ? INADDR_LOOPBACK : INADDR_ANY);
+
+  constexpr int kType = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
   const int yes = 1;
+  const int no = 0;
+  Descriptor socket(is_v6 || (is_name && !address.is_loopback()) ? ::socket(AF_INET6, kType, 0)
+                                                                 : -1);
+  if (socket) {
+    ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+  } else if (!is_v6) {
+    local.v4 = v4;
+    socket = Descriptor(::socket(AF_INET, kType, 0));
+  }
   if (socket && ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0 &&
-      ::bind(socket.get(), &local.any, is_v6 ? sizeof local.v6 : sizeof local.v4) == 0 &&
+      ::bind(socket.get(), &local.any,
+             local.any.sa_family == AF_INET6 ? sizeof local.v6 : sizeof local.v4) == 0 &&
       ::listen(socket.get(), SOMAXCONN) == 0) {
     return socket;
   }
@@ -46,7 +51,8 @@ Descriptor listen_on(const Address& address) {
                 "stop the program that has it (`ss -ltnp 'sport = :{}'` names it), or give "
                 "this task another port in the cluster",
                 address.port)
-          : "check the task's index, and give it an address of this host with a port above 1023";
+          : "check the task's index and port, and if the cluster has another address for this host "
+            "than its own, set network.listen";
   throw InputError(fmt::format("cannot listen on {}: {}; {}", address.to_string(),
                                describe_errno(cause), remedy));
 }

@@ -16,6 +16,12 @@ Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy, 
   for (const Piece& piece : place(tensors, policy, shards)) pieces_[piece.shard].push_back(piece);
 }
 
+Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy,
+               const std::vector<Task>& servers)
+    : Layout(registry, policy, servers.size()) {
+  servers_ = servers;
+}
+
 std::size_t Layout::size() const {
   std::size_t total = 0;
   for (const Variable& variable : variables_) total += variable.size;
@@ -35,8 +41,9 @@ std::size_t Layout::shard_size(std::size_t shard) const {
   return total;
 }
 
-DeviceSpec Layout::shard_device(std::size_t shard) {
-  return {.job = "ps", .task = static_cast<int>(shard), .device_type = "CPU", .device_index = 0};
+DeviceSpec Layout::shard_device(std::size_t shard) const {
+  const Task server = servers_.empty() ? Task{"ps", static_cast<int>(shard)} : servers_[shard];
+  return server.device().merged_with({.device_type = "CPU", .device_index = 0});
 }
 
 std::size_t Layout::size_on(std::size_t shard, std::size_t variable) const {

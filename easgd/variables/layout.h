@@ -13,6 +13,9 @@ namespace easgd {
 class Layout {
  public:
   Layout(const VariableRegistry& registry, const PlacementPolicy& policy, std::size_t shards);
+  /// With the tasks that hold the shards, which are otherwise taken to be the `ps` job.
+  Layout(const VariableRegistry& registry, const PlacementPolicy& policy,
+         const std::vector<Task>& servers);
 
   const std::vector<Variable>& variables() const { return variables_; }
   std::size_t arena_size() const { return arena_size_; }
@@ -24,7 +27,7 @@ class Layout {
   std::size_t shard_count() const { return pieces_.size(); }
   const std::vector<Piece>& pieces(std::size_t shard) const { return pieces_[shard]; }
   std::size_t shard_size(std::size_t shard) const;
-  static DeviceSpec shard_device(std::size_t shard);
+  DeviceSpec shard_device(std::size_t shard) const;
   std::vector<std::string> center_devices(std::size_t variable) const;
 
   /// Equal for two processes exactly when they cut the same variables the same way.
@@ -38,6 +41,7 @@ class Layout {
   std::vector<Variable> variables_;
   std::size_t arena_size_;
   std::vector<std::vector<Piece>> pieces_;
+  std::vector<Task> servers_;
 };
 
 }  // namespace easgd

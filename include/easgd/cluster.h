@@ -50,7 +50,7 @@ struct Task {
 /// Jobs, and the address of each of their tasks.
 class ClusterSpec {
  public:
-  /// Throws InputError for a bad or repeated job name, or an address that is already listed.
+  /// Throws InputError for a bad or repeated job name, or an address that the job repeats.
   void add_job(const std::string& job, const std::vector<Address>& addresses);
 
   bool empty() const { return jobs_.empty(); }

@@ -41,6 +41,9 @@ class Options {
   /// Whether the key holds exactly this word, such as `auto`.
   bool is(std::string_view key, std::string_view word);
 
+  /// Whether the key holds a map.
+  bool has_section(std::string_view key);
+
   double number(std::string_view key, Range range, std::optional<double> fallback = {});
   std::int64_t integer(std::string_view key, Range range,
                        std::optional<std::int64_t> fallback = {});
@@ -53,8 +56,10 @@ class Options {
   std::string path(std::string_view key, const std::optional<std::string>& fallback = {});
 
   /// A list; a single value counts as a list of one.
+  std::vector<double> numbers(std::string_view key, Range range);
   std::vector<std::int64_t> integers(std::string_view key, Range range);
   std::vector<std::string> texts(std::string_view key);
+  std::vector<std::string> paths(std::string_view key);
 
   /// Empty if the key is absent.
   Options section(std::string_view key);

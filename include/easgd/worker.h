@@ -1,5 +1,6 @@
 #pragma once
 
+#include "easgd/data.h"
 #include "easgd/model.h"
 #include "easgd/optimizer.h"
 
@@ -9,6 +10,7 @@ namespace easgd {
 struct Registries {
   OptimizerRegistry optimizers;  ///< For `optimizer.name`.
   ModelRegistry models;          ///< For `model.type`.
+  DataRegistry data;             ///< For `data.format`.
 
   static Registries built_in();
 };

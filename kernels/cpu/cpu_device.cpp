@@ -15,13 +15,7 @@ namespace {
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) {
-    omp_set_num_threads(threads);
-#if defined(__x86_64__)
-#pragma omp parallel
-    _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-#endif
-  }
+  explicit CpuDevice(int threads) : threads_(threads) {}
 
   std::string description() const override {
     return std::string("CPU, ") + instruction_set() + ", " + std::to_string(threads_) +
@@ -29,9 +23,12 @@ class CpuDevice final : public HostDevice {
   }
   bool shares_host_memory() const override { return true; }
 
+  void condition(const GradientPass& pass) override {
+    in_parts(pass.count, [&](auto begin, auto end) { cpu::condition(pass, begin, end); });
+  }
   void update(const Update& update) override {
-    in_parallel(update.count,
-                [&](std::size_t begin, std::size_t end) { cpu::update(update, begin, end); });
+    if (update.rows.uses != nullptr) return update_rows(update);
+    in_parts(update.count, [&](auto begin, auto end) { cpu::update(update, begin, end); });
   }
   void add_squares(const float* values, std::size_t count, double* sum) override {
     *sum += sum_of_squares(values, count);
@@ -42,11 +39,25 @@ class CpuDevice final : public HostDevice {
   void softmax_cross_entropy(const Loss& loss) override { cpu::softmax_cross_entropy(loss); }
 
  private:
+  template <class Body>
+  void in_parts(std::size_t count, const Body& body) const {
+    threads_ == 1 ? body(std::size_t{0}, count) : in_parallel(count, body);
+  }
+
   int threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+std::unique_ptr<Device> make_device(int threads) {
+  omp_set_num_threads(threads);
+#if defined(__x86_64__)
+#pragma omp parallel
+  _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
+  return std::make_unique<CpuDevice>(threads);
+}
+
+std::unique_ptr<Device> make_guest_device() { return std::make_unique<CpuDevice>(1); }
 
 }  // namespace easgd::kernels::cpu

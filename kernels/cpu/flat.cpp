@@ -1,5 +1,9 @@
 #include "kernels/cpu/flat.h"
 
+#include <algorithm>
+#include <cmath>
+#include <span>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/flat.cpp"
 #include <hwy/foreach_target.h>  // Before any other Highway header.
@@ -15,58 +19,122 @@ struct Operands {
   const float* gradients;
   float* first;
   float* second;
+  float* third;
+  float rate;
 };
 
-// A direction is what a rule subtracts from x, before the rate.
-
-template <class D>
-HWY_INLINE auto direction(D d, NoRule /*rule*/, Operands /*in*/, std::size_t /*i*/) {
-  return hn::Zero(d);
+/// mean = keep * mean + (1 - keep) * value
+template <class D, class V>
+HWY_INLINE V blend_into(D d, float* mean, float keep, V value) {
+  const V next =
+      hn::MulAdd(hn::Set(d, keep), hn::LoadU(d, mean), hn::Mul(hn::Set(d, 1 - keep), value));
+  hn::StoreU(next, d, mean);
+  return next;
 }
 
-template <class D>
-HWY_INLINE auto direction(D d, Sgd /*rule*/, Operands in, std::size_t i) {
-  return hn::LoadU(d, in.gradients + i);
+template <class D, class V>
+HWY_INLINE V power(D d, V base, float exponent) {
+  if (exponent == 0.5F) return hn::Sqrt(base);
+  std::array<float, HWY_MAX_BYTES / sizeof(float)> lanes;
+  hn::StoreU(base, d, lanes.data());
+  for (std::size_t k = 0; k < hn::Lanes(d); ++k) lanes[k] = std::pow(lanes[k], exponent);
+  return hn::LoadU(d, lanes.data());
 }
 
-template <class D>
-HWY_INLINE auto direction(D d, Adagrad /*rule*/, Operands in, std::size_t i) {
-  const auto g = hn::LoadU(d, in.gradients + i);
-  const auto sum = hn::MulAdd(g, g, hn::LoadU(d, in.first + i));
+// A descent is what a rule subtracts from x.
+
+template <class D, class V>
+HWY_INLINE V descent(D d, Sgd /*rule*/, V /*x*/, V g, Operands in, std::size_t /*i*/) {
+  return hn::Mul(hn::Set(d, in.rate), g);
+}
+
+template <class D, class V>
+HWY_INLINE V descent(D d, Momentum rule, V /*x*/, V g, Operands in, std::size_t i) {
+  const V momentum = hn::Set(d, rule.momentum);
+  const V m = hn::MulAdd(momentum, hn::LoadU(d, in.first + i), g);
+  hn::StoreU(m, d, in.first + i);
+  return hn::Mul(hn::Set(d, in.rate), rule.nesterov ? hn::MulAdd(momentum, m, g) : m);
+}
+
+template <class D, class V>
+HWY_INLINE V descent(D d, Adagrad /*rule*/, V /*x*/, V g, Operands in, std::size_t i) {
+  const V sum = hn::MulAdd(g, g, hn::LoadU(d, in.first + i));
   hn::StoreU(sum, d, in.first + i);
+  const V scaled = hn::Mul(hn::Set(d, in.rate), g);
   // One Newton step brings x86's estimate of 1/√sum to float32's precision, without the divider.
   if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
-    const auto guess = hn::ApproximateReciprocalSqrt(sum);
-    const auto error = hn::NegMulAdd(hn::Mul(sum, guess), guess, hn::Set(d, 1));
-    return hn::Mul(g, hn::MulAdd(hn::Mul(guess, hn::Set(d, 0.5F)), error, guess));
+    const V guess = hn::ApproximateReciprocalSqrt(sum);
+    const V error = hn::NegMulAdd(hn::Mul(sum, guess), guess, hn::Set(d, 1));
+    return hn::Mul(scaled, hn::MulAdd(hn::Mul(guess, hn::Set(d, 0.5F)), error, guess));
   } else {
-    return hn::Div(g, hn::Sqrt(sum));
+    return hn::Div(scaled, hn::Sqrt(sum));
   }
 }
 
-template <class D>
-HWY_INLINE auto direction(D d, Adam rule, Operands in, std::size_t i) {
-  const auto g = hn::LoadU(d, in.gradients + i);
-  const auto m = hn::MulAdd(hn::Set(d, rule.beta1), hn::LoadU(d, in.first + i),
-                            hn::Mul(hn::Set(d, 1 - rule.beta1), g));
-  const auto v = hn::MulAdd(hn::Set(d, rule.beta2), hn::LoadU(d, in.second + i),
-                            hn::Mul(hn::Set(d, 1 - rule.beta2), hn::Mul(g, g)));
-  hn::StoreU(m, d, in.first + i);
-  hn::StoreU(v, d, in.second + i);
-  return hn::Div(m, hn::Add(hn::Sqrt(v), hn::Set(d, rule.epsilon)));
+template <class D, class V, bool Centered>
+HWY_INLINE V descent(D d, RmsProp<Centered> rule, V /*x*/, V g, Operands in, std::size_t i) {
+  V spread = blend_into(d, in.first + i, rule.decay, hn::Mul(g, g));
+  if constexpr (Centered) {
+    const V mean = blend_into(d, in.third + i, rule.decay, g);
+    spread = hn::Max(hn::NegMulAdd(mean, mean, spread), hn::Zero(d));
+  }
+  const V root = hn::Sqrt(hn::Add(spread, hn::Set(d, rule.epsilon)));
+  const V step = hn::MulAdd(hn::Set(d, rule.momentum), hn::LoadU(d, in.second + i),
+                            hn::Div(hn::Mul(hn::Set(d, in.rate), g), root));
+  hn::StoreU(step, d, in.second + i);
+  return step;
+}
+
+template <class D, class V>
+HWY_INLINE V descent(D d, Adam rule, V /*x*/, V g, Operands in, std::size_t i) {
+  const V m = blend_into(d, in.first + i, rule.beta1, g);
+  const V v = blend_into(d, in.second + i, rule.beta2, hn::Mul(g, g));
+  return hn::Div(hn::Mul(hn::Set(d, in.rate), m), hn::Add(hn::Sqrt(v), hn::Set(d, rule.epsilon)));
+}
+
+template <class D, class V>
+HWY_INLINE V descent(D d, Ftrl rule, V x, V g, Operands in, std::size_t i) {
+  const V before = hn::LoadU(d, in.first + i);
+  const V sum = hn::MulAdd(g, g, before);
+  const V scale = power(d, sum, rule.power);
+  const V rate = hn::Set(d, in.rate);
+  const V growth = hn::Div(hn::Sub(scale, power(d, before, rule.power)), rate);
+  const V z = hn::MulAdd(hn::Sub(hn::Set(d, 2 * rule.shrinkage), growth), x,
+                         hn::Add(hn::LoadU(d, in.second + i), g));
+  hn::StoreU(sum, d, in.first + i);
+  hn::StoreU(z, d, in.second + i);
+  const V inside = hn::Min(hn::Max(z, hn::Set(d, -rule.l1)), hn::Set(d, rule.l1));
+  const V stiffness = hn::Add(hn::Div(scale, rate), hn::Set(d, 2 * rule.l2));
+  return hn::Sub(x, hn::Div(hn::Sub(inside, z), stiffness));
 }
 
 template <class R>
 void update_by(R rule, const Update& u, std::size_t begin, std::size_t end) {
-  const Operands in{u.gradients, u.slots[0], u.slots[1]};
-  const float rate = std::is_same_v<R, NoRule> ? 0 : *u.rate;
+  const Rates rates = u.live_rates != nullptr ? *u.live_rates : u.rates;
+  const Operands in{u.gradients, u.slots[0], u.slots[1], u.slots[2], rates.rate};
   float* const weights = u.weights;
   float* const staging = u.staging;
   const ElasticPass elastic = u.elastic;
+  const Lookahead ahead = u.lookahead;
   each_vector(begin, end, [=](auto d, std::size_t i) HWY_ATTR {
-    auto x = hn::NegMulAdd(hn::Set(d, rate), direction(d, rule, in, i), hn::LoadU(d, weights + i));
+    auto x = hn::LoadU(d, weights + i);
+    x = hn::NegMulAdd(hn::Set(d, rates.decay), x, x);
+    auto lead = hn::Zero(d);
+    if (ahead.velocity != nullptr) {
+      lead = hn::Mul(hn::Set(d, ahead.momentum), hn::LoadU(d, ahead.velocity + i));
+    }
+    if constexpr (!std::is_same_v<R, NoRule>) {
+      const auto step = descent(d, rule, x, hn::LoadU(d, in.gradients + i), in, i);
+      x = hn::Sub(x, step);
+      if (ahead.velocity != nullptr) {
+        const auto velocity = hn::Sub(lead, step);
+        hn::StoreU(velocity, d, ahead.velocity + i);
+        lead = hn::Mul(hn::Set(d, ahead.momentum), velocity);
+        x = hn::Add(x, lead);
+      }
+    }
     if (elastic.apply) x = hn::Sub(x, hn::LoadU(d, staging + i));
-    if (elastic.snapshot) hn::StoreU(x, d, staging + i);
+    if (elastic.snapshot) hn::StoreU(hn::Sub(x, lead), d, staging + i);
     hn::StoreU(x, d, weights + i);
   });
 }
@@ -77,12 +145,53 @@ void update_lanes(const Update& u, std::size_t begin, std::size_t end) {
   std::visit([&](auto rule) { update_by(rule, u, begin, end); }, u.rule);
 }
 
+void condition_lanes(const GradientPass& given, std::size_t begin, std::size_t end) {
+  const GradientPass pass = given;
+  float factor = pass.multiplier;
+  if (pass.squared_norm != nullptr) {
+    const auto norm = static_cast<float>(std::sqrt(*pass.squared_norm));
+    factor *= pass.limit / std::max(norm, pass.limit);
+  }
+  if (factor == 1 && pass.weights == nullptr) return;
+  each_vector(begin, end, [=](auto d, std::size_t i) HWY_ATTR {
+    auto g = hn::LoadU(d, pass.gradients + i);
+    if (pass.weights != nullptr) {
+      const auto x = hn::LoadU(d, pass.weights + i);
+      g = hn::MulAdd(hn::Set(d, pass.l2), x, g);
+      if (pass.center != nullptr) {
+        g = hn::MulAdd(hn::Set(d, pass.rho), hn::Sub(x, hn::LoadU(d, pass.center + i)), g);
+      }
+    }
+    hn::StoreU(hn::Mul(g, hn::Set(d, factor)), d, pass.gradients + i);
+  });
+}
+
 void trade_lanes(float* center, float* local, float moving_rate, std::size_t count) {
   each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
     const auto c = hn::LoadU(d, center + i);
     const auto delta = hn::Mul(hn::Set(d, moving_rate), hn::Sub(hn::LoadU(d, local + i), c));
     hn::StoreU(hn::Add(c, delta), d, center + i);
     hn::StoreU(delta, d, local + i);
+  });
+}
+
+bool within_lanes(const float* values, std::size_t count, float limit) {
+  // Without its sign, a float's bits order as its size does, with infinity and NaN last.
+  const hn::ScalableTag<float> d;
+  const hn::RebindToSigned<decltype(d)> bits;
+  auto largest = hn::Zero(bits);
+  std::size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    largest = hn::Max(largest, hn::BitCast(bits, hn::Abs(hn::LoadU(d, values + i))));
+  }
+  return hn::AllFalse(bits, hn::Gt(largest, hn::BitCast(bits, hn::Set(d, limit)))) &&
+         std::all_of(values + i, values + count, [=](float x) { return std::abs(x) <= limit; });
+}
+
+void mix_lanes(float* to, float keep, const float* from, float take, std::size_t count) {
+  each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
+    const auto kept = hn::Mul(hn::Set(d, keep), hn::LoadU(d, to + i));
+    hn::StoreU(hn::MulAdd(hn::Set(d, take), hn::LoadU(d, from + i), kept), d, to + i);
   });
 }
 
@@ -101,12 +210,6 @@ double squares_lanes(const float* values, std::size_t count) {
   }
   for (; i < count; ++i) total += values[i] * values[i];
   return total;
-}
-
-void subtract_lanes(float* from, const float* amount, std::size_t count) {
-  each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
-    hn::StoreU(hn::Sub(hn::LoadU(d, from + i), hn::LoadU(d, amount + i)), d, from + i);
-  });
 }
 
 void scale_bytes_lanes(float* out, const std::uint8_t* in, float scale, std::size_t count) {
@@ -129,12 +232,39 @@ namespace easgd::kernels::cpu {
 HWY_EXPORT(update_lanes);
 HWY_EXPORT(trade_lanes);
 HWY_EXPORT(squares_lanes);
-HWY_EXPORT(subtract_lanes);
+HWY_EXPORT(condition_lanes);
+HWY_EXPORT(within_lanes);
+HWY_EXPORT(mix_lanes);
 HWY_EXPORT(scale_bytes_lanes);
 HWY_EXPORT(target_name);
 
 void update(const Update& update, std::size_t begin, std::size_t end) {
   HWY_DYNAMIC_DISPATCH(update_lanes)(update, begin, end);
+}
+
+void update_rows(const Update& whole) {
+  const std::span uses(whole.rows.uses, whole.count);
+  const std::size_t width = whole.rows.width;
+  std::array<float, 256> sum;
+  for (auto first = uses.begin(); first != uses.end() && first->row != RowUse::kUnused;) {
+    const auto last =
+        std::find_if(first, uses.end(), [&](RowUse use) { return use.row != first->row; });
+    for (std::size_t column = 0; column < width; column += sum.size()) {
+      const std::size_t count = std::min(sum.size(), width - column);
+      std::copy_n(whole.gradients + first->position * width + column, count, sum.data());
+      for (auto use = first + 1; use != last; ++use) {
+        mix(sum.data(), 1, whole.gradients + use->position * width + column, 1, count);
+      }
+      Update part = whole;
+      part.gradients = sum.data();
+      for (float** table : {&part.weights, &part.slots[0], &part.slots[1], &part.slots[2],
+                            &part.lookahead.velocity}) {
+        if (*table != nullptr) *table += first->row * width + column;
+      }
+      update(part, 0, count);
+    }
+    first = last;
+  }
 }
 
 void trade(float* center, float* local, float moving_rate, std::size_t count) {
@@ -145,8 +275,16 @@ double sum_of_squares(const float* values, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(squares_lanes)(values, count);
 }
 
-void subtract(float* from, const float* amount, std::size_t count) {
-  HWY_DYNAMIC_DISPATCH(subtract_lanes)(from, amount, count);
+void condition(const GradientPass& pass, std::size_t begin, std::size_t end) {
+  HWY_DYNAMIC_DISPATCH(condition_lanes)(pass, begin, end);
+}
+
+bool all_within(const float* values, std::size_t count, float limit) {
+  return HWY_DYNAMIC_DISPATCH(within_lanes)(values, count, limit);
+}
+
+void mix(float* to, float keep, const float* from, float take, std::size_t count) {
+  HWY_DYNAMIC_DISPATCH(mix_lanes)(to, keep, from, take, count);
 }
 
 void scale_bytes(float* out, const std::uint8_t* in, float scale, std::size_t count) {

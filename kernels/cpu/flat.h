@@ -10,16 +10,21 @@
 
 namespace easgd::kernels::cpu {
 
-/// The part [begin, end) of an update.
+/// The part [begin, end) of an update that is not by rows.
 void update(const Update& update, std::size_t begin, std::size_t end);
+void update_rows(const Update& whole);
+void condition(const GradientPass& pass, std::size_t begin, std::size_t end);
 
 /// A shard's half of an exchange: d = moving_rate * (local - center); center += d; local = d.
 void trade(float* center, float* local, float moving_rate, std::size_t count);
 
 double sum_of_squares(const float* values, std::size_t count);
 
-/// from -= amount
-void subtract(float* from, const float* amount, std::size_t count);
+/// False if any is larger in size than `limit`, or is NaN.
+bool all_within(const float* values, std::size_t count, float limit);
+
+/// to = keep * to + take * from
+void mix(float* to, float keep, const float* from, float take, std::size_t count);
 
 /// out = in * scale
 void scale_bytes(float* out, const std::uint8_t* in, float scale, std::size_t count);

@@ -5,8 +5,8 @@
 
 namespace easgd::kernels::cuda {
 
-Context::Context(int index, Precision precision, int capability)
-    : index_(index), precision_(precision) {
+Context::Context(int index, Arithmetic arithmetic, int capability)
+    : index_(index), arithmetic_(arithmetic) {
   make_current();
   for (auto& each : streams_) {
     each = {"cudaStreamCreateWithFlags", cudaStreamCreateWithFlags, cudaStreamNonBlocking};

@@ -32,11 +32,12 @@ class Context {
   /// Told how long a wait has lasted. It throws to end the wait.
   using Watchdog = std::function<void(std::chrono::steady_clock::duration)>;
 
-  Context(int index, Precision precision, int capability);
+  Context(int index, Arithmetic arithmetic, int capability);
   ~Context();
 
   int index() const { return index_; }
-  Precision precision() const { return precision_; }
+  Precision precision() const { return arithmetic_.precision; }
+  bool deterministic() const { return arithmetic_.deterministic; }
   void make_current() const;
   cudaStream_t stream(Stream which = Stream::kCompute) const;
   cublasHandle_t cublas() const;
@@ -58,7 +59,7 @@ class Context {
 
  private:
   int index_;
-  Precision precision_;
+  Arithmetic arithmetic_;
   std::array<Owned<cudaStream_t, cudaStreamDestroy>, 3> streams_;
   DeviceArray<std::byte> cublas_workspace_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;

@@ -57,8 +57,14 @@ struct Pass {
                                       static_cast<int>(trials.size()), &count, trials.data());
     if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return;
     check(status, "trying cuDNN's convolution algorithms");
+    if (context.deterministic()) {  // Timings would order them differently from run to run.
+      std::sort(trials.begin(), trials.begin() + count, [](const Trial& l, const Trial& r) {
+        return std::pair(l.algo, l.mathType) < std::pair(r.algo, r.mathType);
+      });
+    }
     for (const Trial& trial : std::span(trials).first(count)) {
       if (trial.status != CUDNN_STATUS_SUCCESS) continue;
+      if (context.deterministic() && trial.determinism != CUDNN_DETERMINISTIC) continue;
       if (!exact) set_math(trial.mathType);
       if (workspace(context.cudnn(), a, b, convolution.get(), result, trial.algo,
                     &workspace_bytes) == CUDNN_STATUS_SUCCESS) {

@@ -74,12 +74,13 @@ class GraphedWork {
 
 }  // namespace
 
-CudaDevice::CudaDevice(int index, const Gpu& gpu, Precision precision)
-    : context_(index, precision, gpu.capability),
-      description_(gpu.name + (precision == Precision::kFp32   ? ", fp32"
-                               : precision == Precision::kTf32 ? ", tf32"
-                                                               : ", bf16")),
-      end_of_stream_(std::make_unique<CudaEvent>(context_)) {}
+CudaDevice::CudaDevice(int index, const Gpu& gpu, Arithmetic arithmetic)
+    : context_(index, arithmetic, gpu.capability),
+      description_(gpu.name + (arithmetic.precision == Precision::kFp32   ? ", fp32"
+                               : arithmetic.precision == Precision::kTf32 ? ", tf32"
+                                                                          : ", bf16")),
+      end_of_stream_(std::make_unique<CudaEvent>(context_)),
+      squares_scratch_(context_.array<float>(kSquaresScratchSize)) {}
 
 void* CudaDevice::allocate(std::size_t bytes, Memory memory) {
   context_.make_current();
@@ -93,7 +94,7 @@ void* CudaDevice::allocate(std::size_t bytes, Memory memory) {
     return std::memset(pinned, 0, bytes);
   }
   DeviceArray<std::byte> data = context_.array<std::byte>(bytes);
-  check(cudaMemsetAsync(data.get(), 0, bytes, context_.stream()), "cudaMemsetAsync");
+  clear(data.get(), bytes);
   synchronize();  // The other streams may use it next.
   return data.release();
 }
@@ -122,10 +123,16 @@ std::function<void()> CudaDevice::repeatable(std::function<void()> work) {
   return [graphed = std::make_shared<GraphedWork>(context_, std::move(work))] { graphed->run(); };
 }
 
+void CudaDevice::clear(void* data, std::size_t bytes) {
+  check(cudaMemsetAsync(data, 0, bytes, context_.stream()), "cudaMemsetAsync");
+}
+
+void CudaDevice::condition(const GradientPass& pass) { cuda::condition(context_.stream(), pass); }
+
 void CudaDevice::update(const Update& update) { cuda::update(context_.stream(), update); }
 
 void CudaDevice::add_squares(const float* values, std::size_t count, double* sum) {
-  cuda::add_squares(context_.stream(), values, count, sum);
+  cuda::add_squares(context_.stream(), values, count, sum, squares_scratch_.get());
 }
 
 std::unique_ptr<Layer> CudaDevice::make_layer(const LayerShape& shape) {

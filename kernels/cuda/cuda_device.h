@@ -6,7 +6,7 @@ namespace easgd::kernels::cuda {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, const Gpu& gpu, Precision precision);
+  CudaDevice(int index, const Gpu& gpu, Arithmetic arithmetic);
 
   Context& context() { return context_; }
 
@@ -19,6 +19,10 @@ class CudaDevice final : public Device {
   void synchronize() override;
   std::function<void()> repeatable(std::function<void()> work) override;
 
+  void* native_stream() override { return context_.stream(); }
+
+  void clear(void* data, std::size_t bytes) override;
+  void condition(const GradientPass& pass) override;
   void update(const Update& update) override;
   void add_squares(const float* values, std::size_t count, double* sum) override;
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override;
@@ -28,6 +32,7 @@ class CudaDevice final : public Device {
   Context context_;
   std::string description_;
   std::unique_ptr<Event> end_of_stream_;
+  DeviceArray<float> squares_scratch_;
 };
 
 std::unique_ptr<Collective> make_nccl_group(std::span<Device* const> devices,

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <type_traits>
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
@@ -7,52 +6,24 @@
 namespace easgd::kernels::cuda {
 namespace on_gpu {
 
-// A direction is what a rule subtracts from a weight, before the rate.
-
-__device__ inline float direction(Sgd /*rule*/, float g, float& /*first*/, float& /*second*/) {
-  return g;
-}
-
-__device__ inline float direction(Adagrad /*rule*/, float g, float& sum, float& /*second*/) {
-  sum += g * g;
-  return g / sqrtf(sum);
-}
-
-__device__ inline float direction(Adam rule, float g, float& m, float& v) {
-  m = rule.beta1 * m + (1 - rule.beta1) * g;
-  v = rule.beta2 * v + (1 - rule.beta2) * g * g;
-  return m / (sqrtf(v) + rule.epsilon);
-}
-
-template <class R>
-struct FusedUpdate {
-  static constexpr int kSlots = std::is_same_v<R, Adam> ? 2 : std::is_same_v<R, Adagrad> ? 1 : 0;
-
-  R rule;
-  float* weights;
-  const float* gradients;
-  float* first;
-  float* second;
-  const float* rate;
-  float* staging;
-  ElasticPass elastic;
+struct Condition {
+  GradientPass pass;
 
   template <int N>
   __device__ void run(std::size_t i) const {
-    Pack<N> x = load<N>(weights + i);
-    const Pack<N> d = elastic.apply ? load<N>(staging + i) : Pack<N>{};
-    if constexpr (!std::is_same_v<R, NoRule>) {
-      const Pack<N> g = load<N>(gradients + i);
-      Pack<N> a = kSlots > 0 ? load<N>(first + i) : Pack<N>{};
-      Pack<N> b = kSlots > 1 ? load<N>(second + i) : Pack<N>{};
-      const float step = *rate;
-      for (int k = 0; k < N; ++k) x.at[k] -= step * direction(rule, g.at[k], a.at[k], b.at[k]);
-      if constexpr (kSlots > 0) store(first + i, a);
-      if constexpr (kSlots > 1) store(second + i, b);
+    float factor = pass.multiplier;
+    if (pass.squared_norm != nullptr) {
+      const float norm = sqrtf(static_cast<float>(*pass.squared_norm));
+      factor *= norm <= pass.limit ? 1 : pass.limit / norm;
     }
-    for (int k = 0; k < N; ++k) x.at[k] -= d.at[k];
-    if (elastic.snapshot) store(staging + i, x);
-    store(weights + i, x);
+    if (factor == 1 && pass.weights == nullptr) return;
+    Pack<N> g = load<N>(pass.gradients + i);
+    const Pack<N> x = pass.weights != nullptr ? load<N>(pass.weights + i) : Pack<N>{};
+    const Pack<N> center = pass.center != nullptr ? load<N>(pass.center + i) : x;
+    for (int k = 0; k < N; ++k) {
+      g.at[k] = (g.at[k] + pass.l2 * x.at[k] + pass.rho * (x.at[k] - center.at[k])) * factor;
+    }
+    store(pass.gradients + i, g);
   }
 };
 
@@ -93,37 +64,48 @@ struct Widen {
   }
 };
 
-__global__ void add_squares(const float* values, std::size_t count, double* sum) {
+/// Every thread of the block must call it. Only thread 0 gets the sum.
+__device__ inline double block_sum(float own) {
   __shared__ float of_warps[kBlock / kWarp];
+  own = warp_sum(own);
+  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = own;
+  __syncthreads();
+  double sum = 0;
+  if (threadIdx.x != 0) return sum;
+  for (const float part : of_warps) sum += part;
+  return sum;
+}
+
+__global__ void squares_by_block(const float* values, std::size_t count, float* of_blocks) {
   float own = 0;
   for (std::size_t i = thread_number(); i < count; i += std::size_t{gridDim.x} * blockDim.x) {
     own += values[i] * values[i];
   }
-  own = warp_sum(own);
-  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = own;
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  double of_block = 0;
-  for (const float part : of_warps) of_block += part;
-  atomicAdd(sum, of_block);
+  const double sum = block_sum(own);
+  if (threadIdx.x == 0) of_blocks[blockIdx.x] = static_cast<float>(sum);
+}
+
+/// A second kernel and not atomics, so that the order of the sum is fixed.
+__global__ void add_blocks(const float* of_blocks, unsigned blocks, double* sum) {
+  float own = 0;
+  for (unsigned i = threadIdx.x; i < blocks; i += blockDim.x) own += of_blocks[i];
+  const double all = block_sum(own);
+  if (threadIdx.x == 0) *sum += all;
 }
 
 }  // namespace on_gpu
 
-void update(cudaStream_t stream, const Update& u) {
-  std::visit(
-      [&](auto rule) {
-        launch_elementwise(
-            stream, u.count, aligned(u.weights, u.gradients, u.slots[0], u.slots[1], u.staging),
-            on_gpu::FusedUpdate<decltype(rule)>{rule, u.weights, u.gradients, u.slots[0],
-                                                u.slots[1], u.rate, u.staging, u.elastic});
-      },
-      u.rule);
+void condition(cudaStream_t stream, const GradientPass& pass) {
+  launch_elementwise(stream, pass.count, aligned(pass.gradients, pass.weights, pass.center),
+                     on_gpu::Condition{pass});
 }
 
-void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum) {
-  const std::size_t threads = std::min<std::size_t>((count + 15) / 16, std::size_t{2048} * kBlock);
-  launch_each(on_gpu::add_squares, stream, threads, values, count, sum);
+void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum,
+                 float* scratch) {
+  const auto blocks =
+      static_cast<unsigned>(std::min(count / (std::size_t{16} * kBlock) + 1, kSquaresScratchSize));
+  launch(on_gpu::squares_by_block, stream, blocks, kBlock, values, count, scratch);
+  launch(on_gpu::add_blocks, stream, 1, kBlock, scratch, blocks, sum);
 }
 
 void narrow(cudaStream_t stream, std::uint16_t* out, const float* in, std::size_t count) {

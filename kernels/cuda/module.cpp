@@ -33,8 +33,8 @@ class CudaModule final : public GpuModule {
     return found;
   }
 
-  std::unique_ptr<Device> open(int index, Precision precision) override {
-    return std::make_unique<CudaDevice>(index, describe(index), precision);
+  std::unique_ptr<Device> open(int index, Arithmetic arithmetic) override {
+    return std::make_unique<CudaDevice>(index, describe(index), arithmetic);
   }
 
   std::unique_ptr<Collective> join(std::span<Device* const> devices,

@@ -13,7 +13,10 @@
 namespace easgd::kernels::cuda {
 
 void update(cudaStream_t stream, const Update& update);
-void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum);
+void condition(cudaStream_t stream, const GradientPass& pass);
+inline constexpr std::size_t kSquaresScratchSize = 2048;
+void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum,
+                 float* scratch);
 /// To bfloat16, rounding to nearest even; and back.
 void narrow(cudaStream_t stream, std::uint16_t* out, const float* in, std::size_t count);
 void widen(cudaStream_t stream, float* out, const std::uint16_t* in, std::size_t count);

@@ -11,9 +11,10 @@
 namespace easgd::kernels::reference {
 
 void update(const Update& update);
+void condition(const GradientPass& pass);
 void add_squares(const float* values, std::size_t count, double* sum);
 void trade(float* center, float* local, float moving_rate, std::size_t count);
-void subtract(float* from, const float* amount, std::size_t count);
+void mix(float* to, float keep, const float* from, float take, std::size_t count);
 void scale_bytes(float* out, const std::uint8_t* in, float scale, std::size_t count);
 
 std::unique_ptr<Layer> make_layer(const LayerShape& shape);

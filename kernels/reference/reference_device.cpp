@@ -9,6 +9,7 @@ class ReferenceDevice final : public HostDevice {
   std::string description() const override { return "plain reference"; }
   bool shares_host_memory() const override { return false; }
 
+  void condition(const GradientPass& pass) override { reference::condition(pass); }
   void update(const Update& update) override { reference::update(update); }
   void add_squares(const float* values, std::size_t count, double* sum) override {
     reference::add_squares(values, count, sum);

@@ -26,7 +26,7 @@ stand_in_objects(stand_in_host ${EASGD_CUDA_HOST})
 
 foreach(build plain checked)
   stand_in_kernels(stand_in_${build}_kernels ${EASGD_CUDA_KERNELS})
-  add_library(stand_in_${build} MODULE)
+  add_library(stand_in_${build} SHARED)
   target_link_libraries(stand_in_${build} PRIVATE stand_in stand_in_host stand_in_${build}_kernels
                         third_party::cudnn ${CMAKE_DL_LIBS})
   target_link_options(stand_in_${build} PRIVATE LINKER:--no-undefined,-Bsymbolic)
@@ -37,6 +37,16 @@ foreach(build plain checked)
                         third_party::cudnn ${CMAKE_DL_LIBS})
   set_target_properties(planted-faults-${build} PROPERTIES
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+
+# The example plug-in's CUDA variant, under another name because a source has one language.
+configure_file(${PROJECT_SOURCE_DIR}/examples/adagrad_wrapper/smoothed.cpp smoothed.cu COPYONLY)
+foreach(build plain checked)
+  stand_in_kernels(smoothed_${build}_kernels ${CMAKE_CURRENT_BINARY_DIR}/smoothed.cu)
+  target_link_libraries(smoothed_${build}_kernels PRIVATE easgd::easgd)
+  target_compile_definitions(smoothed_${build}_kernels PRIVATE EASGD_CUDA_VARIANT)
+  add_library(smoothed_${build} MODULE)
+  target_link_libraries(smoothed_${build} PRIVATE smoothed_${build}_kernels stand_in_${build})
 endforeach()
 
 foreach(suite stand_in device_code workers)

@@ -9,6 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -23,6 +24,20 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < end, "the condition never came true"
         time.sleep(0.02)
+
+
+def tensors(path):
+    """A safetensors file of float32, as arrays."""
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    del header["__metadata__"]
+    return {
+        name: np.frombuffer(content[start:][slice(*entry["data_offsets"])], "<f4").reshape(
+            entry["shape"]
+        )
+        for name, entry in header.items()
+    }
 
 
 def free_addresses(count):
@@ -80,7 +95,11 @@ class Lab:
         self.started = []
 
     def start(self, program, *arguments, env=None, terminal=None):
-        inherited = {key: value for key, value in os.environ.items() if key != "TF_CONFIG"}
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if key not in ("TF_CONFIG", "EASGD_SECRET")
+        }
         inherited["CUDA_VISIBLE_DEVICES"] = ""  # The same tests on every machine.
         log = self.folder / f"output-{len(self.started)}.txt"
         command = [BIN / program, *map(str, arguments)]
@@ -94,6 +113,15 @@ class Lab:
         metrics = self.run_dir / "metrics.jsonl"
         before = metrics.stat().st_size if metrics.exists() else 0
         wait_for(lambda: metrics.exists() and metrics.stat().st_size > before)
+
+    def status(self, **options):
+        """What `easgd status` says, or nothing while it cannot."""
+        process = self.start("easgd", "status", "run", "--json", **options)
+        return json.loads(process.output) if process.popen.wait(DEADLINE) == 0 else {}
+
+    def checkpoints(self):
+        """The manifests, oldest first."""
+        return sorted(self.run_dir.glob("checkpoints/*/manifest.json"))
 
     def summary(self):
         return json.loads((self.run_dir / "summary.json").read_text())

@@ -10,4 +10,7 @@ FOLDER = Path(os.environ.get("STAND_IN_DIR", BIN.parent / "test" / "cuda"))
 
 def environment(build="plain", **settings):
     chosen = {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-    return chosen | {"EASGD_CUDA_MODULE": str(FOLDER / f"libstand_in_{build}.so")}
+    return chosen | {
+        "EASGD_CUDA_MODULE": str(FOLDER / f"libstand_in_{build}.so"),
+        "EASGD_TEST_CUDA_PLUGIN": str(FOLDER / f"libsmoothed_{build}.so"),
+    }

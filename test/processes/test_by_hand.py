@@ -1,29 +1,10 @@
 """Tasks started one by one, as a scheduler or a person would."""
 
 import json
-import signal
 
 import pytest
-from conftest import ENDLESS, ROOT, SYNTHETIC, free_addresses, wait_for
-
-
-class Cluster:
-    def __init__(self, lab, *common):
-        self.lab = lab
-        self.addresses = free_addresses(4)
-        servers, workers = ",".join(self.addresses[:2]), ",".join(self.addresses[2:])
-        self.common = ["--ps_hosts", servers, "--worker_hosts", workers, "--run-dir=run", *common]
-
-    def start(self, task, *arguments):
-        job, index = task.split("-")
-        process = self.lab.start(
-            f"easgd-{job}", SYNTHETIC, *self.common, "--task_id", index, *arguments
-        )
-        wait_for(lambda: process.output)
-        return process
-
-    def start_all(self):
-        return [self.start(task) for task in ("ps-0", "ps-1", "worker-0", "worker-1")]
+from cluster import Cluster, stop_all
+from conftest import ENDLESS, ROOT, SYNTHETIC, free_addresses
 
 
 @pytest.mark.parametrize(
@@ -44,8 +25,10 @@ def test_a_worker_that_starts_after_the_end_exits_0(lab):
     cluster.start("worker-0").finish()
     assert "is over" in cluster.start("worker-0", "--set=train.steps=5000").finish(200)
     assert [row["steps"] for row in lab.summary()["workers"]] == [2000, 0]
-    for process in [cluster.start("worker-1"), *servers]:
+    for process in [cluster.start("worker-1", "--run-dir=elsewhere"), *servers]:
         process.finish()
+    for task in ("ps-0", "worker-1", "worker-0"):  # Now only the run directory can tell them.
+        assert "already finished" in cluster.start(task).finish()
 
 
 def test_tf_config_with_a_master_that_does_not_train(lab):
@@ -80,32 +63,20 @@ def test_a_missing_peer_is_named_and_ends_in_200(lab):
 def test_a_worker_with_another_model_is_refused_and_harms_nobody(lab):
     cluster = Cluster(lab, ENDLESS)
     tasks = [cluster.start(task) for task in ("ps-0", "ps-1", "worker-0")]
-    for change in (
-        "model.layers.0.units=65",
-        "model.layers.0.activation=none",
-        "train.batch_size=1",
+    for change, words in (
+        ("model.layers.0.units=65", "its model differs from the job's (2805 weights"),
+        ("model.layers.0.activation=none", "its model differs"),
+        ("train.batch_size=1", "its train.batch_size differs from the job's (1, against 64)"),
+        ("elastic.algorithm=diloco", "(diloco, against easgd)"),
+        ("network.job_name=other", 'its network.job_name differs from the job\'s ("other"'),
+        ("placement.strategy=greedy", "placement differs"),
     ):
-        assert "differs from the job's" in cluster.start("worker-1", f"--set={change}").finish(2)
+        assert words in cluster.start("worker-1", f"--set={change}").finish(2)
     tasks.append(cluster.start("worker-1"))
     lab.wait_until_training()
-    for process in tasks:
-        process.popen.send_signal(signal.SIGTERM)
-    for process in tasks:
-        process.finish(143)
+    stop_all(tasks)
     assert lab.summary()["status"] == "interrupted"
     assert lab.summary()["eval"]["accuracy"] > 0.9
-
-
-def test_a_restarted_server_ends_the_job_with_200(lab):
-    cluster = Cluster(lab, ENDLESS)
-    first, second, *workers = cluster.start_all()
-    lab.wait_until_training()
-    second.popen.kill()
-    second.popen.wait()
-    cluster.start("ps-1")
-    for process in [*workers, first]:
-        assert "has lost this job's center" in process.finish(200)
-    assert lab.summary()["status"] == "failed"
 
 
 def test_a_restarted_chief_rejoins_only_with_the_jobs_settings(lab):
@@ -117,7 +88,5 @@ def test_a_restarted_chief_rejoins_only_with_the_jobs_settings(lab):
     assert "learning_rate was 0.1, and is now 0.2" in changed.finish(2)
     tasks[2] = cluster.start("worker-0")
     lab.wait_until_training()
-    tasks[2].popen.terminate()
-    for process in tasks:
-        process.finish(143)
+    stop_all(tasks)
     assert lab.summary()["eval"]["accuracy"] > 0.9

@@ -36,14 +36,21 @@ def test_no_kernel_spills_or_has_a_stack_frame(compiled):
         ("NoRule", 2, 2),
         ("Sgd", 3, 2),
         ("Adagrad", 4, 3),
+        ("Momentum", 4, 3),
+        ("RmsPropILb0", 5, 4),
+        ("RmsPropILb1", 6, 5),
         ("Adam", 5, 4),
+        ("Ftrl", 5, 4),
+        ("Condition", 3, 1),
         ("AddBias", 2, 1),
         ("PassWherePositive", 2, 1),
         ("Drop", 1, 1),
     ],
 )
 def test_every_array_moves_16_bytes_at_a_time(compiled, kernel, loads, stores):
-    (body,) = [body for name, body in compiled[0].items() if kernel in name]
+    (body,) = [
+        body for name, body in compiled[0].items() if kernel in name and "elementwise" in name
+    ]
     assert len(re.findall(r"ld\.global(\.nc)?\.v4\.[fub]32", body)) >= loads
     assert len(re.findall(r"st\.global\.v4\.[fub]32", body)) >= stores
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from conftest import ENDLESS, ROOT, free_addresses
+from conftest import BIN, ENDLESS, ROOT, free_addresses
 from stand_in import environment
 
 SHORT = ["--set=train={steps: 150, batch_size: 8}"]
@@ -70,3 +70,13 @@ def test_a_users_own_model_stays_on_the_cpu(lab):
     lab.start("easgd-ps", *common)
     lab.start("custom-worker", *common, "--run-dir=run", env=environment()).finish()
     assert lab.summary()["workers"][0]["device"].endswith("CPU:0")
+
+
+def test_a_plugin_runs_on_a_gpu_only_with_its_cuda_variant(lab):
+    env = environment()
+    common = [*SHORT, "--set=optimizer.name=smoothed", "--set=train.device=/gpu:0"]
+    cpu_only = f"--set=plugins={BIN.parent / 'test/libsmoothed.so'}"
+    assert '"smoothed" has no CUDA variant' in lab.train(*common, cpu_only, env=env).finish(2)
+    lab.train(*common, f"--set=plugins={env['EASGD_TEST_CUDA_PLUGIN']}", env=env).finish()
+    assert lab.summary()["workers"][0]["device"].endswith("GPU:0")
+    assert lab.summary()["eval"]["accuracy"] > 0.7

@@ -44,9 +44,20 @@ def test_children_save_and_exit_when_the_launcher_dies(lab, job):
 
 
 @pytest.mark.parametrize(("role", "index"), [("ps", 0), ("worker", 0), ("worker", 1)])
-def test_a_childs_death_fails_the_job(lab, job, role, index):
+def test_a_child_is_restarted_a_bounded_number_of_times(lab, role, index):
+    job = lab.train(ENDLESS, "--max-restarts=1", "--set=network.lease_seconds=2")
+    lab.wait_until_training()
+    before = job.session()
+    victim = job.child(f"easgd-{role}", index)
+    os.kill(victim, signal.SIGKILL)
+    wait_for(lambda: "restarting it (1 of 1)" in job.output)
+    log = lab.run_dir / f"logs/{role}-{index}.log"
+    wait_for(lambda: log.read_text().count("holding" if role == "ps" else "training on") == 2)
+    lab.wait_until_training()
+    assert set(before) - set(job.session()) == {victim}
+
     os.kill(job.child(f"easgd-{role}", index), signal.SIGKILL)
-    assert f"{role}-{index} was killed by signal 9" in job.finish(200)
+    assert f"The job failed: {role}-{index} was killed by signal 9" in job.finish(200)
     assert not job.session()
     assert lab.summary()["status"] == "failed"
 

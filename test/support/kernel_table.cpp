@@ -157,39 +157,90 @@ std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shif
   return contents(input, weight, bias, output, input_gradient, weight_gradient, bias_gradient);
 }
 
-std::vector<float> run_update(Device& on, const Rule& rule, ElasticPass elastic, std::size_t count,
-                              std::size_t shift) {
-  const Guarded weights(on, random_floats(count, 1), shift);
-  const Guarded gradients(on, random_floats(count, 2), shift);
-  const Guarded first(on, random_floats(count, 3, 0.1, 1), shift);
-  const Guarded second(on, random_floats(count, 4, 0.1, 1), shift);
-  const Guarded staging(on, random_floats(count, 5), shift);
-  const Guarded rate(on, std::vector{0.3F});
+const std::array<Rule, 10> kRules{NoRule{},
+                                  Sgd{},
+                                  Momentum{0.9F, false},
+                                  Momentum{0.8F, true},
+                                  Adagrad{},
+                                  RmsProp<false>{0.8F, 0.5F, 0.01F},
+                                  RmsProp<true>{0.9F, 0.4F, 0.01F},
+                                  Adam{0.8F, 0.9F, 0.01F},
+                                  Ftrl{0.5F, 0, 0, 0},
+                                  Ftrl{0.6F, 0.3F, 0.1F, 0.05F}};
+
+/// Each bit of `variant` is one of: apply, snapshot, misaligned, and live rates with a lookahead.
+std::vector<float> run_update(Device& on, const Rule& rule, unsigned variant, std::size_t size,
+                              std::size_t width = 0, const std::vector<RowUse>& uses = {}) {
+  const auto has = [&](unsigned bit) { return (variant >> bit & 1U) != 0; };
+  const std::size_t shift = has(2) ? 1 : 0;
+  const Guarded weights(on, random_floats(size, 1), shift);
+  const Guarded gradients(on, random_floats(size, 2), shift);
+  const Guarded first(on, random_floats(size, 3, 0.3, 1), shift);
+  const Guarded second(on, random_floats(size, 4, 0.1, 1), shift);
+  const Guarded third(on, random_floats(size, 6, -0.3, 0.3), shift);
+  const Guarded velocity(on, random_floats(size, 7), shift);
+  const Guarded staging(on, random_floats(size, 5), shift);
+  const Guarded rates(on, std::vector{0.2F, 0.03F});
+  std::vector<std::uint32_t> cells;
+  for (const RowUse use : uses) cells.insert(cells.end(), {use.row, use.position});
+  const Guarded rows(on, cells);
   on.update({rule,
-             count,
+             width > 0 ? uses.size() : size,
              weights.data(),
              gradients.data(),
-             {first.data(), second.data()},
-             rate.data(),
+             {first.data(), second.data(), third.data()},
+             {0.3F, 0},
              staging.data(),
-             elastic});
-  return contents(weights, gradients, first, second, staging);
+             {has(0), has(1)},
+             has(3) ? reinterpret_cast<const Rates*>(rates.data()) : nullptr,
+             {has(3) ? velocity.data() : nullptr, 0.7F},
+             {width > 0 ? reinterpret_cast<const RowUse*>(rows.data()) : nullptr, width}});
+  return contents(weights, gradients, first, second, third, velocity, staging);
 }
 
 }  // namespace
 
 void check_updates(Device& device) {
-  for (const Rule& rule :
-       {Rule(NoRule{}), Rule(Sgd{}), Rule(Adagrad{}), Rule(Adam{0.8F, 0.9F, 0.01F})}) {
-    for (const std::size_t count : {0, 1, 3, 4, 17, 64, 1027, 70001}) {
-      // Each bit is one of: apply, snapshot, misaligned.
-      for (unsigned variant = count > 2000 ? 3 : 0; variant < (count > 2000 ? 4 : 8); ++variant) {
+  for (const Rule& rule : kRules) {
+    for (const std::size_t count : {0, 3, 17, 64, 1027}) {
+      for (const unsigned variant : {0, 1, 2, 3, 7, 8, 11, 14}) {
         CAPTURE(rule.index(), count, variant);
-        compare_with_reference(device, 1e-6, [&](Device& on) {
-          return run_update(on, rule, {(variant & 1U) != 0, (variant & 2U) != 0}, count,
-                            variant / 4);
+        compare_with_reference(device, 3e-6,
+                               [&](Device& on) { return run_update(on, rule, variant, count); });
+      }
+    }
+    if (std::holds_alternative<NoRule>(rule)) continue;
+    const std::vector<RowUse> uses{{0, 2}, {3, 0}, {3, 4}, {3, 5}, {6, 1}, {RowUse::kUnused, 3}};
+    for (const std::size_t width : {1, 16, 261}) {
+      for (const unsigned variant : {0, 12}) {
+        CAPTURE(rule.index(), width, variant);
+        compare_with_reference(device, 5e-6, [&](Device& on) {
+          return run_update(on, rule, variant, 7 * width, width, uses);
         });
       }
+    }
+  }
+  compare_with_reference(device, 3e-6,
+                         [&](Device& on) { return run_update(on, Adagrad{}, 11, 70001); });
+}
+
+void check_conditioning(Device& device) {
+  for (const std::size_t count : {0, 3, 1027, 70001}) {
+    // Each bit is one of: weights, a center too, a norm over the limit, misaligned.
+    for (const unsigned variant : {3, 0, 1, 4, 7, 15}) {
+      if (count > 2000 && variant != 7) continue;
+      CAPTURE(count, variant);
+      compare_with_reference(device, 1e-6, [&](Device& on) {
+        const Guarded gradients(on, random_floats(count, 1), variant / 8);
+        const Guarded weights(on, random_floats(count, 2), variant / 8);
+        const Guarded center(on, random_floats(count, 3), variant / 8);
+        const Guarded squared_norm(on, std::vector{(variant & 4U) != 0 ? 9.0 : 0.0});
+        on.condition({count, gradients.data(), variant == 4 ? 1 : 0.5F,
+                      (variant & 1U) != 0 ? weights.data() : nullptr, 0.1F,
+                      (variant & 2U) != 0 ? center.data() : nullptr, 0.7F, squared_norm.data(), 2});
+        on.clear(center.data(), count / 2 * sizeof(float));
+        return contents(gradients, weights, center);
+      });
     }
   }
 }

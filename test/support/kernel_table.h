@@ -9,6 +9,7 @@ namespace easgd::test {
 
 void check_updates(kernels::Device& device);
 void check_layers(kernels::Device& device, double tolerance = 1e-4);
+void check_conditioning(kernels::Device& device);
 void check_norms(kernels::Device& device);
 void check_losses(kernels::Device& device);
 

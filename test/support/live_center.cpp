@@ -2,7 +2,7 @@
 
 #include "easgd/base/process.h"
 #include "easgd/transport/listen.h"
-#include "ps/shard.h"
+#include "ps/server.h"
 
 namespace easgd::test {
 namespace {
@@ -11,23 +11,17 @@ using namespace std::chrono_literals;
 using protocol::Phase;
 
 void announce(ElasticClient& client, Phase phase) {
-  client.announce({.generation = 1, .orders = {.phase = phase, .budget_steps = 1}}, true);
+  client.announce(
+      {.generation = 1, .orders = {.phase = phase, .budget_steps = 1}, .has_weights = true}, true);
   client.require("the shards", 30s, [](const CenterView& v) { return v.confirmed && v.admitted; });
-}
-
-void serve(const std::stop_token& stop, const ps::ShardOptions& options, Descriptor socket) {
-  ps::Shard shard(options, Clock::now());
-  Listener listener(std::move(socket));
-  while (!stop.stop_requested()) {
-    listener.serve(5ms,
-                   [&](protocol::Message m) { return shard.receive(std::move(m), Clock::now()); });
-  }
 }
 
 }  // namespace
 
-LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::uint32_t workers)
+LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::uint32_t workers,
+                       Secret secret)
     : layout_(&layout),
+      secret_(std::move(secret)),
       workers_(workers),
       weights_(std::move(weights)),
       pointers_(layout.pointers(weights_.data())) {
@@ -35,17 +29,21 @@ LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::ui
   for (std::uint32_t index = 0; index < count; ++index) {
     Descriptor socket = listen_on({"127.0.0.1", 0});
     addresses_.push_back(address_of(socket));
-    servers_.emplace_back(serve, ps::ShardOptions{index, count}, std::move(socket));
+    servers_.emplace_back(
+        [this, index, count, own = std::move(socket)](const std::stop_token& stop) mutable {
+          ps::serve({index, count}, std::move(own), secret_, stop);
+        });
   }
   chief_ = join(protocol::kChiefRank);
   chief_->run({protocol::Operation::kSeed, pointers_});
+  announce(*chief_, Phase::kSeeding);
   announce(*chief_, Phase::kTraining);
 }
 
 std::unique_ptr<ElasticClient> LiveCenter::join(std::uint32_t rank) {
   auto client = std::make_unique<ElasticClient>(
       LinkOptions{.sender = {rank, fresh_id()}, .trainers = workers_, .timeout = 30s}, *layout_,
-      addresses_);
+      Servers{addresses_, secret_});
   announce(*client, Phase::kSeeding);
   return client;
 }

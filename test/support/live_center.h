@@ -12,7 +12,8 @@ namespace easgd::test {
 class LiveCenter {
  public:
   /// `weights` is the arena to seed them with. The layout must outlive this.
-  LiveCenter(const Layout& layout, std::vector<float> weights, std::uint32_t workers = 1);
+  LiveCenter(const Layout& layout, std::vector<float> weights, std::uint32_t workers = 1,
+             Secret secret = {});
 
   const std::vector<Address>& addresses() const { return addresses_; }
   /// Declare it after the memory that it will borrow.
@@ -21,6 +22,7 @@ class LiveCenter {
 
  private:
   const Layout* layout_;
+  Secret secret_;
   std::uint32_t workers_;
   std::vector<float> weights_;
   std::vector<float*> pointers_;

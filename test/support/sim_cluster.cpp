@@ -32,22 +32,30 @@ bool SimCluster::Client::admitted() const {
 SimCluster::SimCluster(const SimOptions& options, const std::vector<float>& center)
     : options_(options),
       layout_(make_layout(options.shapes, options.placement, options.shards)),
-      random_(options.seed) {
+      random_(options.seed),
+      stopped_(options.shards) {
   for (std::size_t index = 0; index < options.shards; ++index) shards_.push_back(make_shard(index));
   Client& leader = add_client(protocol::kChiefRank, layout_);
   std::copy(center.begin(), center.end(), leader.weights.begin());
   leader.presence = {.generation = 7,
-                     .orders = {.phase = Phase::kSeeding, .budget_steps = options.budget_steps}};
+                     .orders = {.phase = Phase::kSeeding,
+                                .budget_steps = options.budget_steps,
+                                .fixed_shares = options.fixed_shares},
+                     .has_weights = true};
   announce(leader);
-  start(leader, Operation::kSeed);
-  run_until([&] { return !leader.busy() && leader.admitted(); });
+  run_until([&] {
+    if (!leader.busy() && leader.view().wants_weights) start(leader, Operation::kSeed);
+    return !leader.busy() && leader.view().whole;
+  });
   leader.presence.orders.phase = Phase::kTraining;
   announce(leader);
   run_until([&] { return leader.admitted(); });
 
   for (std::uint32_t rank = 0; rank < options.workers; ++rank) {
     Client& member = add_client(rank, layout_);
-    member.presence.generation = leader.presence.generation;
+    member.presence = {.generation = leader.presence.generation,
+                       .orders = leader.presence.orders,
+                       .has_weights = true};
     announce(member);
     start(member, Operation::kPull);
   }
@@ -62,11 +70,21 @@ ps::Shard SimCluster::make_shard(std::size_t index) {
            .count = options_.shards,
            .epoch = random_.next(),
            .linger = 30s,
-           .buffer_bytes = options_.buffer_bytes},
+           .buffer_bytes = options_.buffer_bytes,
+           .max_chunk_bytes = options_.chunk_bytes},
           now_};
 }
 
-void SimCluster::restart_shard(std::size_t index) { shards_[index] = make_shard(index); }
+void SimCluster::restart_shard(std::size_t index) {
+  shards_[index] = make_shard(index);
+  stopped_[index] = false;
+}
+
+ps::ShardEffects SimCluster::inject(std::size_t shard, protocol::Message message) {
+  ps::ShardEffects effects;
+  shards_[shard].receive(std::move(message), "0", now_, effects);
+  return effects;
+}
 
 SimCluster::Client& SimCluster::add_client(std::uint32_t rank, const Layout& layout) {
   Client& client = *clients_.emplace_back(std::make_unique<Client>());
@@ -74,7 +92,7 @@ SimCluster::Client& SimCluster::add_client(std::uint32_t rank, const Layout& lay
   client.pointers = layout.pointers(client.weights.data());
   const LinkOptions link{.sender = {rank, random_.next()},
                          .trainers = options_.workers,
-                         .chunk_bytes = options_.chunk_bytes};
+                         .device = "rank " + std::to_string(rank)};
   for (std::size_t shard = 0; shard < options_.shards; ++shard) {
     client.links.emplace_back(link, layout, shard, "shard " + std::to_string(shard), now_);
   }
@@ -86,10 +104,15 @@ void SimCluster::announce(Client& client) {
 }
 
 void SimCluster::start(Client& client, Operation operation, bool subtract) {
+  start(client, {operation, {}, options_.moving_rate, subtract});
+}
+
+void SimCluster::start(Client& client, Transfer transfer) {
+  transfer.variables = client.pointers;
   const auto index = std::find_if(clients_.begin(), clients_.end(),
                                   [&](const auto& each) { return each.get() == &client; });
   for (std::size_t shard = 0; shard < options_.shards; ++shard) {
-    client.links[shard].start({operation, client.pointers, options_.moving_rate, subtract});
+    client.links[shard].start(transfer);
     tick(index - clients_.begin(), shard);
   }
 }
@@ -113,7 +136,8 @@ std::vector<float> SimCluster::center() const {
 
 void SimCluster::send(std::size_t client, std::size_t shard, bool to_shard,
                       protocol::Message message) {
-  if (drop && drop(message)) return;
+  if (to_shard && stopped_[shard]) return clients_[client]->links[shard].disconnect();
+  if (clients_[client]->cut_off || (drop && drop(message))) return;
   Packet packet{client, shard, to_shard, protocol::encode_header(message)};
   if (const auto* payload = protocol::payload_of(message)) {
     packet.payload.assign(payload->data, payload->data + payload->size);
@@ -127,7 +151,7 @@ void SimCluster::send(std::size_t client, std::size_t shard, bool to_shard,
 
 void SimCluster::tick(std::size_t client, std::size_t shard) {
   LinkEffects effects;
-  clients_[client]->links[shard].tick(now_, effects);
+  clients_[client]->links[shard].tick(now_, false, effects);
   for (protocol::Message& message : effects.messages) send(client, shard, true, std::move(message));
 }
 
@@ -137,9 +161,12 @@ void SimCluster::deliver(const Packet& packet) {
     *payload = protocol::Payload::copy_of(packet.payload.data(), packet.payload.size());
   }
   if (packet.to_shard) {
-    auto answer = shards_[packet.shard].receive(std::move(message), now_);
+    if (stopped_[packet.shard]) return;
+    ps::ShardEffects effects;
+    shards_[packet.shard].receive(std::move(message), std::to_string(packet.client), now_, effects);
     most_held_bytes = std::max(most_held_bytes, shards_[packet.shard].held_bytes());
-    if (answer) send(packet.client, packet.shard, false, std::move(*answer));
+    for (auto& [route, answer] : effects.messages)
+      send(std::stoul(route), packet.shard, false, std::move(answer));
   } else if (clients_[packet.client]->alive) {
     clients_[packet.client]->links[packet.shard].receive(std::move(message), now_);
     tick(packet.client, packet.shard);

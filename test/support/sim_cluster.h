@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "easgd/base/random.h"
-#include "easgd/client/shard_link.h"
+#include "easgd/client/center_view.h"
 #include "ps/shard.h"
 
 namespace easgd::test {
@@ -28,6 +28,7 @@ struct SimOptions {
   std::size_t buffer_bytes = 1 << 20;
   Faults faults;
   std::uint64_t seed = 1;
+  bool fixed_shares = false;
 };
 
 /// The product's shards and links, joined by a seeded network and clock.
@@ -40,9 +41,11 @@ class SimCluster {
     std::vector<ShardLink> links;
     protocol::Presence presence;
     bool alive = true;
+    bool cut_off = false;  ///< Its messages are lost, both ways.
 
     bool busy() const;
     bool admitted() const;
+    CenterView view() const { return view_of(links, presence.generation); }
     const protocol::Status& status() const { return links.front().status(); }
   };
 
@@ -56,10 +59,16 @@ class SimCluster {
   Client& worker(std::size_t rank) { return *clients_[rank + 1]; }
   /// Another process, which has yet to join.
   Client& add_client(std::uint32_t rank, const Layout& layout);
+  /// A stopped shard refuses connections until it is restarted, empty.
+  void stop_shard(std::size_t index) { stopped_[index] = true; }
   void restart_shard(std::size_t index);
+  /// Hands a shard one message, and gives what it would send.
+  ps::ShardEffects inject(std::size_t shard, protocol::Message message);
 
   void announce(Client& client);
   void start(Client& client, protocol::Operation operation, bool subtract = false);
+  /// It fills in the variables.
+  void start(Client& client, Transfer transfer);
   /// A whole exchange, applied to the worker's weights.
   void exchange(std::size_t rank);
   /// Read from the shards themselves, as an arena.
@@ -94,6 +103,7 @@ class SimCluster {
   Random random_;
   Instant now_{std::chrono::hours(1)};
   std::vector<ps::Shard> shards_;
+  std::vector<bool> stopped_;
   std::vector<std::unique_ptr<Client>> clients_;
   std::multimap<Instant, Packet> network_;
 };

@@ -25,7 +25,7 @@ train: {batch_size: 6, steps: 100, device: /cpu:0}
 )",
                                   "small.yaml");
   for (const std::string& change : changes) config::assign(config, change);
-  return make_job(config, parse_cluster_spec("ps|node1:2222;node2:2222,worker|node3:2222"));
+  return make_job(config, {parse_cluster_spec("ps|node1:2222;node2:2222,worker|node3:2222")});
 }
 
 }  // namespace
@@ -36,10 +36,20 @@ worker::DeviceGroup alone(std::unique_ptr<kernels::Device> device) {
   return group;
 }
 
+std::vector<std::string> every_optimizer() {
+  return {"{name: sgd, learning_rate: 0.01, l2: 0.1}",
+          "{name: momentum, learning_rate: 0.01, momentum: 0.5, weight_decay: 0.5}",
+          "{name: nesterov, learning_rate: 0.01, momentum: 0.5, clip_norm: 0.3}",
+          "{name: adagrad, learning_rate: 0.01, gradient_multipliers: {conv*: 2, '*.bias': 0}}",
+          "{name: rmsprop, learning_rate: 0.01, momentum: 0.3}",
+          "{name: rmsprop, learning_rate: 0.01, centered: true}",
+          "{name: adam, learning_rate: 0.01, epsilon: 1e-4}",
+          "{name: adamw, learning_rate: 0.01, epsilon: 1e-4, weight_decay: 0.5}",
+          "{name: ftrl, learning_rate: 0.01, l1_regularization_strength: 0.001}"};
+}
+
 SmallNet::SmallNet(const std::vector<std::string>& changes, Registries registries)
-    : registries_(std::move(registries)),
-      recipe_(small_job(changes), registries_),
-      data_(recipe_.load(worker::Split::kTrain)) {}
+    : recipe_(small_job(changes), std::move(registries)), data_(recipe_.load(Split::kTrain)) {}
 
 std::vector<float> SmallNet::first_weights() {
   std::vector<float> weights(layout().arena_size());
@@ -51,11 +61,14 @@ SmallNet::Trained SmallNet::train(worker::DeviceGroup devices,
                                   const worker::ExchangeSchedule& schedule, int steps) {
   LiveCenter center(layout(), first_weights());
   worker::Batches batches(data_, 1, 0, 1);
-  worker::Replica replica(recipe_, std::move(devices), 0);
+  worker::Replica replica(recipe_.replica_spec(0), std::move(devices));
   const auto client = center.join(0);
   worker::Exchanger exchanger(replica, *client, layout(), schedule);
   exchanger.adopt_center();
-  for (int step = 0; step < steps; ++step) exchanger.step(batches);
+  for (int step = 0; step < steps; ++step) {
+    replica.set_rate_factor(recipe_.descent().schedule().factor(step, steps));
+    take_step(replica, exchanger, batches);
+  }
   exchanger.settle();
   replica.fetch_weights();
   return {{replica.weights().begin(), replica.weights().end()},

@@ -9,6 +9,15 @@ namespace easgd::test {
 
 worker::DeviceGroup alone(std::unique_ptr<kernels::Device> device);
 
+inline void take_step(worker::Replica& replica, worker::Exchanger& exchanger,
+                      worker::Batches& batches) {
+  replica.compute_gradients(batches);
+  exchanger.update();
+}
+
+/// Settings of `optimizer` that between them use every rule, and all that goes around one.
+std::vector<std::string> every_optimizer();
+
 /// A net with every kind of layer, on synthetic images, for two servers and one worker.
 class SmallNet {
  public:
@@ -18,7 +27,7 @@ class SmallNet {
 
   worker::Recipe& recipe() { return recipe_; }
   const Layout& layout() const { return recipe_.layout(); }
-  const worker::Dataset& data() const { return data_; }
+  const Dataset& data() const { return data_; }
   std::vector<float> first_weights();
 
   struct Trained {
@@ -31,9 +40,8 @@ class SmallNet {
   Trained train(worker::DeviceGroup devices, const worker::ExchangeSchedule& schedule, int steps);
 
  private:
-  Registries registries_;
   worker::Recipe recipe_;
-  worker::Dataset data_;
+  Dataset data_;
 };
 
 }  // namespace easgd::test

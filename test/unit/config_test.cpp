@@ -1,3 +1,4 @@
+#include "easgd/base/file.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
@@ -138,12 +139,12 @@ TEST_CASE("a bad cluster is refused", "[config]") {
   check_config("cluster: {ps: [node1]}", {"cluster.ps", "host:port"});
   check_config("cluster: {ps: ['node1:70000']}", {"65535"});
   check_config("cluster: {ps: [/job:ps/task:0]}", {"device string"});
-  check_config("cluster: {ps: ['a:1'], worker: ['a:1']}", {"a:1 is listed twice"});
+  check_config("cluster: {ps: ['a:1', 'a:1']}", {"a:1 is listed twice"});
   check_config("cluster: {my-job: ['a:1']}", {"cannot name a job"});
   const auto check_roles = [](const char* spec, const char* word) {
-    check_refused([&] { Roles(parse_cluster_spec(spec), false); }, {word});
+    check_refused([&] { Roles({parse_cluster_spec(spec)}, false); }, {word});
   };
-  check_roles("worker|a:1", "no \"ps\" job");
+  check_roles("worker0|a:1,worker1|a:1", "a:1 is listed twice");
   check_roles("ps|a:1", "nobody to train");
   check_roles("ps|a:1,chief|a:2,master|a:3", "more than one chief");
   check_roles("ps|a:1,worker", "is not a job");
@@ -151,10 +152,10 @@ TEST_CASE("a bad cluster is refused", "[config]") {
 
 TEST_CASE("a dedicated chief trains only if asked to or alone", "[config]") {
   const ClusterSpec cluster = parse_cluster_spec("ps|[::1]:1,master|a:1,worker0|a:2,worker1|a:3");
-  CHECK(Roles(cluster, false).chief == Task{"master", 0});
-  CHECK(Roles(cluster, false).trainers == std::vector<Task>{{"worker0", 0}, {"worker1", 0}});
-  CHECK(Roles(cluster, true).trainers.size() == 3);
-  CHECK(Roles(parse_cluster_spec("ps|a:1,chief|a:2"), false).trainers.size() == 1);
+  CHECK(Roles({cluster}, false).chief == Task{"master", 0});
+  CHECK(Roles({cluster}, false).trainers == std::vector<Task>{{"worker0", 0}, {"worker1", 0}});
+  CHECK(Roles({cluster}, true).trainers.size() == 3);
+  CHECK(Roles({parse_cluster_spec("ps|a:1,chief|a:2")}, false).trainers.size() == 1);
 }
 
 TEST_CASE("shapes that do not fit are refused at their layer", "[config]") {

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "easgd/base/file.h"
+#include "easgd/base/process.h"
 #include "kernels/buffer.h"
 #include "kernels/cpu/cpu_device.h"
 #include "test/support/checks.h"
@@ -27,7 +28,7 @@ bool has_gpus(std::size_t count) {
 }
 
 worker::DeviceGroup gpus(std::vector<int> indices, Precision precision = Precision::kFp32) {
-  return worker::open_devices({.gpus = std::move(indices), .precision = precision}, 60s);
+  return worker::open_devices({.gpus = std::move(indices), .arithmetic = {precision}}, 60s);
 }
 
 /// With overlap, only a period of 1 fixes the step at which d is applied. A long period lets the
@@ -48,8 +49,9 @@ void check_alike(const SmallNet::Trained& a, const SmallNet::Trained& b, double 
 
 TEST_CASE("CUDA matches the reference on the table of kernels", "[cuda]") {
   if (!has_gpus(1)) return;
-  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  const auto device = kernels::gpu_module().open(0, {Precision::kFp32});
   check_updates(*device);
+  check_conditioning(*device);
   check_norms(*device);
   check_layers(*device);
   check_losses(*device);
@@ -59,10 +61,10 @@ TEST_CASE("tf32 and bf16 stay near float32", "[cuda]") {
   if (!has_gpus(1)) return;
   SmallNet net({"optimizer={name: sgd, learning_rate: 0.01}"});
   const auto exact = net.train(alone(kernels::cpu::make_device(1)), kRepeatable[0], 7);
-  check_layers(*kernels::gpu_module().open(0, Precision::kTf32), 1e-2);
+  check_layers(*kernels::gpu_module().open(0, {Precision::kTf32}), 1e-2);
   check_alike(net.train(gpus({0}, Precision::kTf32), kRepeatable[0], 7), exact, 3e-3);
   if (kernels::gpu_module().survey().gpus[0].capability < 80) return;
-  check_layers(*kernels::gpu_module().open(0, Precision::kBf16), 6e-2);
+  check_layers(*kernels::gpu_module().open(0, {Precision::kBf16}), 6e-2);
   const auto narrow = net.train(gpus({0}, Precision::kBf16), kRepeatable[0], 7);
   check_alike(narrow, exact, 1e-2);
   CHECK(narrow.measures.score.loss_sum != exact.measures.score.loss_sum);
@@ -81,6 +83,33 @@ TEST_CASE("a convolutional net trains through real exchanges as on the CPU", "[c
   }
 }
 
+TEST_CASE("every optimizer, and all that goes around it, trains as on the CPU", "[cuda]") {
+  if (!has_gpus(1)) return;
+  bool other = false;
+  for (const std::string& optimizer : every_optimizer()) {
+    other = !other;
+    CAPTURE(optimizer);
+    SmallNet net({"optimizer=" + optimizer, "optimizer.schedule={type: cosine, warmup_steps: 2}",
+                  other ? "elastic.rho=0.5" : "elastic.algorithm=eamsgd"});
+    check_alike(net.train(gpus({0}), kRepeatable.at(other ? 1 : 0), 8),
+                net.train(alone(kernels::cpu::make_device(1)), kRepeatable.at(other ? 1 : 0), 8),
+                3e-4);
+  }
+}
+
+TEST_CASE("a plug-in's rule runs on GPUs as on the CPU", "[cuda]") {
+  const auto plugin = environment("EASGD_TEST_CUDA_PLUGIN");
+  if (!plugin) std::cout << "skipped: a test that needs EASGD_TEST_CUDA_PLUGIN\n";
+  if (!plugin || !has_gpus(1)) return;
+  SmallNet net(
+      {"plugins=['" + *plugin + "']", "model.layers.drop.rate=0", "elastic.rho=0.5",
+       "optimizer={name: smoothed, learning_rate: 0.05, clip_norm: 0.5, weight_decay: 0.1}"});
+  REQUIRE(net.recipe().descent().inner().runs_on_gpu());
+  const auto on_cpu = net.train(alone(kernels::cpu::make_device(1)), kRepeatable[1], 7);
+  check_alike(net.train(gpus({0}), kRepeatable[1], 7), on_cpu, 2e-4);
+  if (has_gpus(2)) check_alike(net.train(gpus({1, 0}), kRepeatable[1], 7), on_cpu, 2e-4);
+}
+
 TEST_CASE("overlapped exchanges on a GPU lose nothing, whenever they land", "[cuda]") {
   if (!has_gpus(1)) return;
   // With no step to speak of, the replica and the center can only move towards each other.
@@ -88,12 +117,12 @@ TEST_CASE("overlapped exchanges on a GPU lose nothing, whenever they land", "[cu
   const std::vector<float> start = net.first_weights();
   LiveCenter center(net.layout(), std::vector<float>(start.size()));
   worker::Batches batches(net.data(), 1, 0, 1);
-  worker::Replica replica(net.recipe(), gpus({0}), 0);
+  worker::Replica replica(net.recipe().replica_spec(0), gpus({0}));
   std::copy(start.begin(), start.end(), replica.weights().begin());
   replica.store_weights();
   const auto client = center.join(0);
-  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 7, .moving_rate = 0.25F});
-  for (int step = 0; step < 21; ++step) exchanger.step(batches);
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 7, .rate = 0.25F});
+  for (int step = 0; step < 21; ++step) take_step(replica, exchanger, batches);
   exchanger.settle();
   replica.fetch_weights();
   const auto share = [&](float factor) {
@@ -120,7 +149,7 @@ TEST_CASE("two GPUs match one with twice the batch", "[cuda]") {
 
 TEST_CASE("NCCL works with one rank, which is all that a single GPU can show", "[cuda]") {
   if (!has_gpus(1)) return;
-  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  const auto device = kernels::gpu_module().open(0, {Precision::kFp32});
   const kernels::Mirror<float> values(*device, 1000);
   const auto group = kernels::gpu_module().join(std::array{device.get()}, 60s);
   const std::vector<float> expected = random_floats(1000, 1);
@@ -137,7 +166,7 @@ TEST_CASE("NCCL works with one rank, which is all that a single GPU can show", "
 
 TEST_CASE("running out of GPU memory says what was needed and what was free", "[cuda]") {
   if (!has_gpus(1)) return;
-  const auto device = kernels::gpu_module().open(0, Precision::kFp32);
+  const auto device = kernels::gpu_module().open(0, {Precision::kFp32});
   std::string message;
   try {
     const kernels::Buffer<std::byte> huge(*device, std::size_t{1} << 42U);
@@ -153,14 +182,14 @@ TEST_CASE("steps replay graphs, and the host never waits", "[.no_waits]") {
   SmallNet net;
   LiveCenter center(net.layout(), net.first_weights());
   worker::Batches batches(net.data(), 1, 0, 1);
-  worker::Replica replica(net.recipe(), gpus({0}), 0);
+  worker::Replica replica(net.recipe().replica_spec(0), gpus({0}));
   const auto client = center.join(0);
-  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 4, .moving_rate = 0.3F});
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 4, .rate = 0.3F});
   exchanger.adopt_center();
   const TempFolder folder;
   ::setenv("STAND_IN_LOG", folder.path("log").c_str(), 1);
   for (int step = 0; step < 20; ++step) {
-    exchanger.step(batches);
+    take_step(replica, exchanger, batches);
     replica.measures(false);
   }
   CHECK(replica.measures(false).samples == 120);

@@ -4,15 +4,15 @@
 #include <set>
 
 #include "easgd/base/file.h"
+#include "easgd/worker.h"
 #include "test/support/checks.h"
 #include "worker/data/batches.h"
-#include "worker/data/source.h"
+#include "worker/data/sources.h"
 
 namespace easgd::test {
 namespace {
 
 using namespace std::string_literals;
-using worker::Dataset;
 
 std::string idx(char type, const std::vector<std::uint32_t>& shape, const std::string& values) {
   std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
@@ -38,12 +38,12 @@ Dataset load(const std::string& image_bytes, const std::string& label_bytes = la
   folder.write("a-labels-idx1", label_bytes);
   Options options =
       Options::parse("format: idx\ntrain: " + folder.write("a-images-idx3", image_bytes));
-  return worker::make_data_source(options)->load(worker::Split::kTrain);
+  return Registries::built_in().data.at(options.text("format"))(options)->load(Split::kTrain);
 }
 
 std::vector<float> sample(const Dataset& data, std::size_t index) {
   std::vector<float> values(data.sample_size());
-  data.read_sample(index, values.data());
+  worker::read_sample(data, index, values.data());
   return values;
 }
 
@@ -107,8 +107,10 @@ TEST_CASE("other faults of IDX files are named", "[data]") {
   check_refused([] { load(images(), images()); }, {"train_labels", "one number a sample"});
   check_refused([] { load(images(), idx(8, {2}, "ab")); }, {"2 labels for 3 samples"});
   check_refused([] { load(idx(13, {1, 1}, "\x7f\xc0\0\0"s)); }, {"nan in sample 0"});
-  check_refused([] { load(images()).check_labels(2); }, {"a-labels-idx1", "sample 0 has label 2"});
-  check_refused([] { load(images(), idx(9, {3}, "\x00\xff\x00"s)).check_labels(3); }, {"label -1"});
+  check_refused([] { worker::check_labels(load(images()), 2); },
+                {"a-labels-idx1", "sample 0 has label 2"});
+  check_refused([] { worker::check_labels(load(images(), idx(9, {3}, "\x00\xff\x00"s)), 3); },
+                {"label -1"});
 }
 
 TEST_CASE("trainers' slices cover each epoch once, and change between epochs", "[data]") {

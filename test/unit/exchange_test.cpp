@@ -91,7 +91,7 @@ TEST_CASE("a lost request or reply moves the center once", "[exchange]") {
   sim.exchange(0);
   CHECK(sim.center()[0] == 1);
   CHECK(sim.worker(0).weights[0] == 3);
-  CHECK(sim.shard(0).center().load().repeats == repeats);
+  CHECK(sim.shard(0).load().repeats == repeats);
 }
 
 TEST_CASE("the workers and the center keep their sum under any faults", "[exchange]") {
@@ -129,13 +129,13 @@ TEST_CASE("a malformed or greedy request is ignored and changes nothing", "[exch
     protocol::Request request = sound;
     request.payload = protocol::Payload::copy_of(ones.data(), request.count);
     change(request);
-    return sim.shard(0).receive(request, sim.now()).has_value();
+    return !sim.inject(0, request).messages.empty();
   };
   CHECK_FALSE(answered([](auto& r) { r.offset = 599; }));
   CHECK_FALSE(answered([](auto& r) { r.offset = ~std::uint64_t{0}; }));
   CHECK_FALSE(answered([](auto& r) { --r.payload.size; }));
-  CHECK_FALSE(answered([](auto& r) { r.moving_rate = std::nanf(""); }));
-  CHECK_FALSE(answered([](auto& r) { r.operation = Operation::kSeed; }));
+  CHECK_FALSE(answered([](auto& r) { r.rate = std::nanf(""); }));
+  CHECK_FALSE(answered([](auto& r) { r.momentum = 1; }));
   CHECK_FALSE(answered([](auto& r) { ++r.generation; }));
   CHECK_FALSE(answered([](auto& r) { ++r.epoch; }));
   CHECK_FALSE(answered([](auto& r) { ++r.sender.incarnation; }));
@@ -144,14 +144,24 @@ TEST_CASE("a malformed or greedy request is ignored and changes nothing", "[exch
     r.count = 600;  // Over the credit of 2,000 bytes.
     r.payload = protocol::Payload::copy_of(ones.data(), 600);
   }));
+  CHECK(answered([](auto& r) {
+    ++r.sequence;
+    r.operation = Operation::kSeed;  // It is too late for that to count.
+  }));
   CHECK(sim.center() == std::vector<float>(sim.layout().arena_size()));
-  CHECK(answered([](auto& /*unchanged*/) {}));
+
+  CHECK(answered([](auto& r) { r.sequence = r.acked = 2; }));
+  CHECK(sim.center()[0] == 0.25F);
 }
 
 TEST_CASE("large and small tensors cross real sockets", "[exchange]") {
+  const TempFolder folder;
+  Secret secret;
+  SECTION("in the clear") {}
+  SECTION("under CURVE") { secret = Secret::find(folder.write("secret", Secret::generate())); }
   const Layout layout = make_layout({{700001}, {3}, {2049}}, {}, 3);
   const std::vector<float> start = random_floats(layout.arena_size(), 1);
-  LiveCenter center(layout, start);
+  LiveCenter center(layout, start, 1, secret);
   std::vector<float> local = random_floats(layout.arena_size(), 2);
   std::vector<float> expected_local = local;
   std::vector<float> expected_center = start;
@@ -167,6 +177,30 @@ TEST_CASE("large and small tensors cross real sockets", "[exchange]") {
   check_close(local, expected_local, 1e-7);
   check_close(center.pull(), expected_center, 1e-7);
   CHECK(client->view().wire_bytes == 2 * layout.size() * sizeof(float));
+}
+
+TEST_CASE("knowing a server's public key is not enough to be let in", "[exchange]") {
+  const TempFolder folder;
+  const Secret secret = Secret::find(folder.write("job", Secret::generate()));
+  const Secret other = Secret::find(folder.write("other", Secret::generate()));
+  const Layout layout = make_layout({{4}}, {}, 1);
+  LiveCenter center(layout, std::vector<float>(layout.arena_size()), 1, secret);
+  const auto is_answered = [&](const Secret& own, int patience_ms) {
+    zmq::context_t context;
+    zmq::socket_t socket(context, zmq::socket_type::dealer);
+    socket.set(zmq::sockopt::linger, 0);
+    socket.set(zmq::sockopt::rcvtimeo, patience_ms);
+    socket.set(zmq::sockopt::curve_serverkey, secret.public_key());
+    socket.set(zmq::sockopt::curve_publickey, own.public_key());
+    socket.set(zmq::sockopt::curve_secretkey, own.secret_key());
+    socket.connect("tcp://" + center.addresses()[0].to_string());
+    socket.send(zmq::buffer(
+        protocol::encode_header(protocol::Heartbeat{.sender = {protocol::kObserverRank}})));
+    zmq::message_t frame;
+    return socket.recv(frame).has_value();
+  };
+  CHECK_FALSE(is_answered(other, 500));
+  CHECK(is_answered(secret, 30000));
 }
 
 TEST_CASE("a server shrugs off rubbish, and tells another version its own", "[exchange]") {

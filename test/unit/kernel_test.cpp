@@ -31,6 +31,7 @@ TEST_CASE("the CPU matches the reference with every instruction set", "[kernels]
   on_each_instruction_set([] {
     const auto device = cpu::make_device(1);
     check_updates(*device);
+    check_conditioning(*device);
     check_layers(*device);
     check_norms(*device);
     check_losses(*device);
@@ -40,6 +41,7 @@ TEST_CASE("the CPU matches the reference with every instruction set", "[kernels]
 TEST_CASE("the CPU matches the reference on several threads", "[kernels]") {
   const auto device = cpu::make_device(3);
   check_updates(*device);
+  check_conditioning(*device);
   check_layers(*device);
 }
 
@@ -59,9 +61,17 @@ TEST_CASE("the host's flat kernels match the reference and stay in bounds", "[ke
       cpu::trade(&center[1], &local[1], 0.3F, count);
       reference::trade(&plain_center[1], &plain_local[1], 0.3F, count);
       compare();
-      cpu::subtract(&center[1], &local[1], count);
-      reference::subtract(&plain_center[1], &plain_local[1], count);
+      cpu::mix(&center[1], 0.5F, &local[1], -2, count);
+      reference::mix(&plain_center[1], 0.5F, &plain_local[1], -2, count);
       compare();
+      CHECK(cpu::all_within(&center[1], count, 9));
+      for (const float wild : {-9.5F, INFINITY, NAN, -NAN}) {
+        for (const std::size_t at : {std::size_t{0}, count, count + 1}) {
+          std::vector<float> spoilt = center;
+          spoilt[at] = wild;
+          CHECK(cpu::all_within(&spoilt[1], count, 9) == (at == 0 || at > count));
+        }
+      }
       std::vector<std::uint8_t> bytes(count + 2);
       std::iota(bytes.begin(), bytes.end(), 0);
       cpu::scale_bytes(&local[1], &bytes[1], 0.5F, count);

@@ -77,7 +77,7 @@ TEST_CASE("a second process with a rank is refused only if the first lives on", 
   SECTION("it has died") {
     sim.worker(0).alive = false;
     sim.run_until([&] { return second.admitted(); });
-    CHECK(second.status().rank_samples == 50);
+    CHECK(second.status().rank_work.samples == 50);
     CHECK(second.status().total.steps == 5);
     sim.worker(0).alive = true;  // It was only paused, and must not get its seat back.
     CHECK(has(failure_of(sim, sim.worker(0), ExitCode::kBadInput), "another live process"));
@@ -88,16 +88,7 @@ TEST_CASE("another model is refused at the handshake", "[membership]") {
   SimCluster sim({.shapes = {{2, 3}}});
   const Layout transposed = make_layout({{3, 2}}, {}, 1);
   CHECK(has(failure_of(sim, sim.add_client(0, transposed), ExitCode::kBadInput),
-            "model, placement or batch"));
-}
-
-TEST_CASE("a worker's weights never reach a restarted shard", "[membership]") {
-  SimCluster sim({});
-  sim.restart_shard(0);
-  sim.start(sim.worker(0), protocol::Operation::kExchange);
-  CHECK(has(failure_of(sim, sim.worker(0), ExitCode::kPeerUnreachable), "lost this job's center"));
-  CHECK(sim.shard(0).phase() == Phase::kEmpty);
-  CHECK_FALSE(sim.worker(0).busy());
+            "its model or placement differs"));
 }
 
 TEST_CASE("both ends give up on silence, and say whom they missed", "[membership]") {
@@ -113,14 +104,53 @@ TEST_CASE("both ends give up on silence, and say whom they missed", "[membership
   CHECK(has(end->reason, "the chief"));
 }
 
+TEST_CASE("a server that is stopped alone waits for a checkpoint, and ends no job",
+          "[membership]") {
+  SimCluster sim({});
+  sim.shard(0).interrupt(sim.now());
+  sim.run_for(5s);
+  CHECK(sim.chief().view().any_stopping);
+  CHECK_FALSE(sim.worker(0).view().ending());
+  CHECK_FALSE(sim.shard(0).end(sim.now()).has_value());
+  ++sim.chief().presence.checkpoints;
+  sim.announce(sim.chief());
+  sim.run_for(1s);
+  CHECK(sim.shard(0).end(sim.now()).value().outcome == Outcome::kInterrupted);
+}
+
+TEST_CASE("a job fails only when most of its workers have", "[membership]") {
+  SimCluster sim({.workers = 4});
+  for (std::size_t rank = 0; rank < 3; ++rank) {
+    CHECK_FALSE(sim.chief().view().ending());
+    sim.worker(rank).presence.activity = rank == 0 ? Activity::kFailed : Activity::kDiverged;
+    sim.announce(sim.worker(rank));
+    sim.run_for(1s);
+  }
+  CHECK(sim.chief().view().state.outcome == Outcome::kFailed);
+}
+
+TEST_CASE("fixed shares wait for every worker, however long, and are even", "[membership]") {
+  SimCluster sim({.workers = 3, .budget_steps = 100, .fixed_shares = true});
+  for (std::size_t rank = 0; rank < 3; ++rank) {
+    CHECK(sim.worker(0).status().step_limit == 0);
+    sim.worker(rank).presence.wanted_steps = 2;
+    sim.announce(sim.worker(rank));
+    sim.run_for(20s);
+  }
+  for (std::size_t rank = 0; rank < 3; ++rank)
+    CHECK(sim.worker(rank).status().step_limit == (rank == 0 ? 34 : 33));
+}
+
 TEST_CASE("a shard stays until the chief has closed the job and workers have left",
           "[membership]") {
   SimCluster sim({});
   Outcome outcome = Outcome::kFinished;
   SECTION("at the end") {}
   SECTION("when interrupted") {
-    sim.shard(0).interrupt();
-    sim.run_for(20s);
+    sim.shard(0).interrupt(sim.now());
+    sim.chief().presence.orders.phase = Phase::kDraining;
+    sim.announce(sim.chief());
+    sim.run_for(60s);
     CHECK(sim.worker(0).status().state.phase == Phase::kDraining);
     CHECK_FALSE(sim.shard(0).end(sim.now()).has_value());
     outcome = Outcome::kInterrupted;

@@ -71,7 +71,7 @@ TEST_CASE("a damaged header is dropped or read as it stands, and stops no shard"
   const std::vector<protocol::Message> messages{
       protocol::Heartbeat{.sender = {protocol::kChiefRank, 1},
                           .nonce = 1,
-                          .shape = {1, 8, 0, 1, 2},
+                          .shape = {8, 0, 1, 2, "a=b"},
                           .presence = {.generation = 1, .orders = {protocol::Phase::kSeeding}},
                           .device = "/job:chief"},
       protocol::Status{.reason = "why", .trainers = {{1, "/job:worker"}}},
@@ -85,7 +85,8 @@ TEST_CASE("a damaged header is dropped or read as it stands, and stops no shard"
     const auto message = protocol::decode_header(header);
     if (!message) return;
     RC_ASSERT(protocol::encode_header(*message) == header);
-    ps::Shard({.max_center_bytes = 1 << 20}, {}).receive(*message, {});
+    ps::ShardEffects effects;
+    ps::Shard({.max_center_bytes = 1 << 20}, {}).receive(*message, {}, {}, effects);
   }));
 }
 

@@ -14,7 +14,7 @@ namespace {
 void descend(std::vector<float>& x, const std::vector<float>& g, float rate,
              std::vector<float>& d) {
   kernels::cpu::update(
-      {kernels::Sgd{}, x.size(), x.data(), g.data(), {}, &rate, d.data(), {.apply = true}}, 0,
+      {kernels::Sgd{}, x.size(), x.data(), g.data(), {}, {rate}, d.data(), {.apply = true}}, 0,
       x.size());
 }
 

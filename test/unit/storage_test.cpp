@@ -19,8 +19,9 @@ struct Saved {
   explicit Saved(int count, std::size_t keep = 5) {
     for (int number = 1; number <= count; ++number) {
       const std::vector<float> weights(16, static_cast<float>(number));
-      checkpoints.save({{.steps = static_cast<std::uint64_t>(number)}, {{"a.b", "c"}}}, variables,
-                       weights.data(), {}, keep);
+      checkpoints.add({{.steps = static_cast<std::uint64_t>(number)}, {{"a.b", "c"}}}, variables,
+                      weights.data(), {});
+      checkpoints.prune(keep);
     }
   }
 

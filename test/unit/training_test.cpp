@@ -7,8 +7,8 @@
 #include "test/support/checks.h"
 #include "test/support/live_center.h"
 #include "test/support/small_net.h"
-#include "worker/chief/evaluator.h"
 #include "worker/models/device_model.h"
+#include "worker/models/scoring.h"
 #include "worker/training/optimizer_file.h"
 
 namespace easgd::test {
@@ -72,9 +72,9 @@ TEST_CASE("gradients match finite differences through every kind of layer", "[tr
 }
 
 TEST_CASE("training on the CPU matches the reference, which has its own memory", "[training]") {
-  for (const std::string optimizer : {"sgd", "adagrad", "adam"}) {
+  for (const std::string& optimizer : every_optimizer()) {
     CAPTURE(optimizer);
-    SmallNet net({"optimizer.name=" + optimizer, "optimizer.learning_rate=0.01"});
+    SmallNet net({"optimizer=" + optimizer, "elastic.rho=0.5"});
     // With overlap, only a period of 1 fixes the step at which d is applied.
     for (const worker::ExchangeSchedule schedule :
          {worker::ExchangeSchedule{3, 0, 0.3F, false}, {1, 0, 0.3F, true}}) {
@@ -92,7 +92,7 @@ TEST_CASE("overlapped exchanges keep the period and lose no step", "[training]")
   SmallNet net = drifting_net();
   const std::vector<float> start = net.first_weights();
   const auto trained =
-      net.train(alone(make_device(1)), {.period = 4, .stagger = 1, .moving_rate = 0.3F}, 22);
+      net.train(alone(make_device(1)), {.period = 4, .stagger = 1, .rate = 0.3F}, 22);
   CHECK(trained.exchanges == 6);  // After steps 3, 7, 11, 15 and 19, and on settling.
   for (const Variable& variable : net.layout().variables()) {
     const std::size_t i = variable.offset;
@@ -114,13 +114,13 @@ TEST_CASE("a step allocates nothing of ours, exchanges included", "[training]") 
   SmallNet net;
   LiveCenter center(net.layout(), net.first_weights());
   worker::Batches batches(net.data(), 1, 0, 1);
-  worker::Replica replica(net.recipe(), alone(make_device(1)), 0);
+  worker::Replica replica(net.recipe().replica_spec(0), alone(make_device(1)));
   const auto client = center.join(0);
-  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 3, .moving_rate = 0.3F});
+  worker::Exchanger exchanger(replica, *client, net.layout(), {.period = 3, .rate = 0.3F});
   exchanger.adopt_center();
   const Allocations seen = count_allocations([&] {
     for (int step = 0; step < 30; ++step) {
-      exchanger.step(batches);
+      take_step(replica, exchanger, batches);
       replica.measures(false);
       client->announce({.generation = 1}, false);
     }
@@ -131,8 +131,11 @@ TEST_CASE("a step allocates nothing of ours, exchanges included", "[training]") 
   CHECK(count_allocations([&] { net.first_weights(); }).ours > 0);  // The counter does count.
 }
 
-TEST_CASE("a restored optimizer takes exactly the same next step", "[training]") {
-  SmallNet net({"optimizer={name: adam}"});
+namespace {
+
+void check_restoring(const std::vector<std::string>& changes) {
+  CAPTURE(changes);
+  SmallNet net(changes);
   const TempFolder folder;
   worker::Batches batches(net.data(), 1, 0, 1);
   const auto step = [](worker::Replica& replica, worker::Batches& from) {
@@ -140,23 +143,33 @@ TEST_CASE("a restored optimizer takes exactly the same next step", "[training]")
     replica.update({});
     return std::vector(replica.weights().begin(), replica.weights().end());
   };
-  worker::Replica first(net.recipe(), alone(make_device(1)), 0);
+  worker::Replica first(net.recipe().replica_spec(0), alone(make_device(1)));
   net.recipe().make_model()->initialize(first.weights().data(), 1);
+  first.store_weights();
   for (int i = 0; i < 5; ++i) step(first, batches);
   worker::save_optimizer(folder.path("o/state"), net.layout(), first);
 
-  worker::Replica second(net.recipe(), alone(make_device(1)), 0);
+  worker::Replica second(net.recipe().replica_spec(0), alone(make_device(1)));
   std::copy(first.weights().begin(), first.weights().end(), second.weights().begin());
   worker::restore_optimizer(folder.path("o/state"), net.layout(), second);
   worker::Batches same_batches = batches;
   CHECK(step(second, same_batches) == step(first, batches));
 }
 
+}  // namespace
+
+TEST_CASE("a restored optimizer takes exactly the same next step", "[training]") {
+  for (const std::string& optimizer : every_optimizer())
+    check_restoring({"optimizer=" + optimizer});
+  check_restoring({"elastic.algorithm=eamsgd"});
+  check_restoring({"plugins=['" EASGD_TEST_PLUGIN "']", "optimizer={name: smoothed, inner: adam}"});
+}
+
 TEST_CASE("evaluation scores each sample once, without dropout", "[training]") {
   SmallNet net;
   SmallNet without_dropout({"model.layers.drop.rate=0"});
   const auto device = make_device(1);
-  const worker::Dataset data = net.recipe().load(worker::Split::kEval);
+  const Dataset data = net.recipe().load(Split::kEval);
   const std::vector<float> weights = net.first_weights();
   const auto uneven =
       worker::evaluate(*device, *net.recipe().make_model(), weights.data(), data, 8);

@@ -1,91 +1,17 @@
-// Values recorded from TensorFlow 1.14. EASGD_VECTORS names another recording of the same form.
-
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
-#include "easgd/base/file.h"
-#include "easgd/base/process.h"
-#include "easgd/cluster/roles.h"
-#include "easgd/cluster/sources.h"
-#include "easgd/config/settings.h"
+#include "easgd/config/job.h"
 #include "easgd/metrics/event_file.h"
-#include "easgd/worker.h"
 #include "test/support/checks.h"
-#include "test/support/sim_cluster.h"
+#include "test/support/recordings.h"
 
 namespace easgd::test {
 namespace {
-
-using Json = nlohmann::json;
-
-Json recording(const std::string& name) {
-  const std::string folder = environment("EASGD_VECTORS").value_or(EASGD_TEST_DIR "/vectors");
-  return Json::parse(read_file(folder + "/" + name + ".json"));
-}
 
 template <class T>
 std::optional<T> optional(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<T>());
 }
-
-/// Every number in a nest of lists and maps, the maps in order of their keys.
-std::vector<float> numbers(const Json& nest) {
-  if (nest.is_number()) return {nest.get<float>()};
-  std::vector<float> all;
-  for (const Json& item : nest) {
-    for (const float value : numbers(item)) all.push_back(value);
-  }
-  return all;
-}
-
-/// Gradients for `variables`, with the embedding's rows summed into a matrix.
-std::vector<float> dense_gradients(Json given, const Json& variables) {
-  if (!given.contains("emb_rows")) return numbers(given);
-  auto matrix = variables.at("emb").get<std::vector<std::vector<float>>>();
-  for (auto& row : matrix) row.assign(row.size(), 0);
-  for (std::size_t k = 0; k < given["emb_rows"].size(); ++k) {
-    auto& row = matrix.at(given["emb_rows"][k].get<std::size_t>());
-    for (std::size_t i = 0; i < row.size(); ++i) row[i] += given["emb_values"][k][i].get<float>();
-  }
-  given.erase("emb_rows");
-  given.erase("emb_values");
-  given["emb"] = matrix;
-  return numbers(given);
-}
-
-/// A registered optimizer with its own state.
-class Stepper {
- public:
-  /// Whether a case asks only for what the built-in optimizers do.
-  static bool covers(const Json& each) {
-    return names().contains(each["optimizer"]) && each["multipliers"].is_null() &&
-           each["clip_norm"].is_null();
-  }
-
-  Stepper(const Json& each, std::size_t size) {
-    Options options = Options::parse(each["args"].dump());
-    optimizer_ = Registries::built_in().optimizers.at(names().at(each["optimizer"]))(options);
-    options.reject_unknown();
-    for (const Slot& slot : optimizer_->slots()) {
-      spans_.emplace_back(slots[slot.name] = std::vector(size, slot.initial_value));
-    }
-  }
-
-  void step(std::span<float> weights, const std::vector<float>& gradients) {
-    optimizer_->step({weights, gradients, spans_, ++steps_});
-  }
-
-  std::map<std::string, std::vector<float>> slots;
-
- private:
-  static std::map<std::string, std::string> names() {
-    return {{"GradientDescent", "sgd"}, {"Adagrad", "adagrad"}, {"Adam", "adam"}};
-  }
-
-  std::unique_ptr<Optimizer> optimizer_;
-  std::vector<std::span<float>> spans_;
-  std::int64_t steps_ = 0;
-};
 
 TensorToPlace tensor_of(const Json& variable) {
   TensorToPlace tensor{variable["shape"].get<Shape>()};
@@ -113,35 +39,13 @@ std::pair<Shape, Shape> box_of(const Piece& piece, const Shape& whole) {
   return {shape, offset};
 }
 
-void replay_elastic(const Json& each) {
-  const std::vector<float> initial = numbers(each["initial"]);
-  const std::size_t size = initial.size();
-  std::vector<float> curvature;
-  for (const auto& variable : each["initial"].items()) {
-    const std::size_t end = curvature.size() + numbers(variable.value()).size();
-    for (const float h : numbers(each["curvature"].value(variable.key(), Json()))) {
-      curvature.push_back(h);
-    }
-    curvature.resize(end);  // An embedding has none.
-  }
-  SimCluster sim({.shapes = {{static_cast<std::int64_t>(size)}},
-                  .shards = 2,
-                  .workers = each["num_worker"],
-                  .moving_rate = each["effective_moving_rate"]},
-                 initial);
-  std::map<std::size_t, Stepper> steppers;
-  for (const Json& step : each["steps"]) {
-    const std::size_t rank = step["worker"];
-    const std::span weights(sim.worker(rank).weights.data(), size);
-    std::vector<float> gradients = dense_gradients(step["input"], each["initial"]);
-    for (std::size_t i = 0; i < size; ++i) gradients[i] += curvature[i] * weights[i];
-    steppers.try_emplace(rank, each, size).first->second.step(weights, gradients);
-    if (step["local_step"].get<int>() % each["communication_period"].get<int>() == 0) {
-      sim.exchange(rank);
-    }
-    check_close(weights, numbers(step["locals"][rank]), 1e-5);
-    check_close({sim.center().data(), size}, numbers(step["center"]), 1e-5);
-  }
+/// The job as a process would find it under this TF_CONFIG, with a config that has no cluster.
+Job job_under(const Json& tf_config, const std::string& config_text = "") {
+  tf_config.is_null() ? ::unsetenv("TF_CONFIG")
+                      : ::setenv("TF_CONFIG", tf_config.get<std::string>().c_str(), 1);
+  const std::shared_ptr<void> unset(nullptr, [](void* /*unused*/) { ::unsetenv("TF_CONFIG"); });
+  Options config = Options::parse(config_text + "\ntrain: {chief_trains: true}");
+  return make_own_job(config, find_cluster(config, {}, std::nullopt), "worker");
 }
 
 }  // namespace
@@ -198,53 +102,31 @@ TEST_CASE("round-robin and greedy placement match TensorFlow's", "[vectors]") {
   }
 }
 
-TEST_CASE("SGD, Adagrad and Adam match TensorFlow's without multipliers or clipping", "[vectors]") {
-  const Json file = recording("optimizers");
-  for (const Json& each : file["cases"]) {
-    if (!Stepper::covers(each)) continue;
-    CAPTURE(each["optimizer"].dump(), each["args"].dump());
-    std::vector<float> weights = numbers(file["initial"]);
-    Stepper stepper(each, weights.size());
-    for (std::size_t step = 0; step < file["gradients"].size(); ++step) {
-      stepper.step(weights, dense_gradients(file["gradients"][step], file["initial"]));
-      check_close(weights, numbers(each["after_step"][step]), 1e-5);
-    }
-    for (const auto& slot : each["final_slots"].items()) {
-      check_close(stepper.slots.at(slot.key()), numbers(slot.value()), 1e-5);
-    }
-  }
-}
-
-TEST_CASE("exchanges match ElasticAverageOptimizer's where its rho is 0", "[vectors]") {
-  const Json file = recording("elastic");
-  for (const Json& each : file["cases"]) {
-    CAPTURE(each["name"].dump());
-    if (each["moving_rate"].is_null()) {
-      const ElasticSettings settings{each["communication_period"],
-                                     ElasticSettings::RateRule::kTensorFlow};
-      const double rate = settings.moving_rate(each["num_worker"]);
-      CHECK(std::abs(rate - each["effective_moving_rate"].get<double>()) < 1e-12);
-    }
-    if (each["effective_rho"] == 0.0 && Stepper::covers(each)) replay_elastic(each);
-  }
-}
-
-TEST_CASE("TF_CONFIG gives TensorFlow's roles in clusters with servers", "[vectors]") {
+TEST_CASE("TF_CONFIG is read as TensorFlow reads it, and in Kubeflow's forms too", "[vectors]") {
   const Json file = recording("tf_config");
   for (const Json& each : file["cases"]) {
-    if (each.contains("error") || each["num_ps_replicas"] == 0) continue;
-    const std::string text = each["tf_config"];
-    CAPTURE(text);
-    if (text.find("no-port") != std::string::npos) {  // TensorFlow finds this only on connecting.
-      check_refused([&] { parse_tf_config(text); }, {"TF_CONFIG", "no-port", "host:port"});
+    CAPTURE(each["tf_config"].dump());
+    if (each.contains("error")) {
+      const std::string message = each["error"]["message"];
+      const bool lacks_chief = message.find("must have one \"chief\"") != std::string::npos;
+      const bool is_sparse = message.find("has type str") != std::string::npos;
+      if (lacks_chief || is_sparse) {
+        const Json task = Json::parse(each["tf_config"].get<std::string>())["task"];
+        CHECK(job_under(each["tf_config"]).task == Task{task["type"], task["index"]});
+      } else {
+        check_refused([&] { job_under(each["tf_config"]); }, {});
+      }
       continue;
     }
-    const TfConfig parsed = parse_tf_config(text);
-    const Roles roles(parsed.cluster, true);
-    CHECK(parsed.task.value() == Task{each["task_type"], each["task_id"]});
-    CHECK((parsed.task == roles.chief) == each["is_chief"].get<bool>());
-    CHECK(roles.servers.size() == each["num_ps_replicas"].get<std::size_t>());
-    CHECK(roles.trainers.size() == each["num_worker_replicas"].get<std::size_t>());
+    const Job job = job_under(each["tf_config"]);
+    CHECK(job.task == Task{each["task_type"], each["task_id"]});
+    CHECK((job.task == job.roles.chief) == each["is_chief"].get<bool>());
+    if (job.task.job == "evaluator") continue;  // TensorFlow hides the cluster from it.
+    CHECK(job.cluster.tasks("ps").size() == each["num_ps_replicas"].get<std::size_t>());
+    CHECK(job.roles.trainers.size() == each["num_worker_replicas"].get<std::size_t>());
+    if (const std::string target = each["master"]; !target.empty()) {
+      CHECK(("grpc://" + job.address().to_string()).starts_with(target));
+    }
   }
 }
 

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <utility>
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
-#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/flat.h"
 #include "worker/chief/evaluator.h"
 
 namespace easgd::worker {
@@ -20,51 +22,87 @@ using protocol::Phase;
 
 constexpr Duration kMetricsInterval = 1s;
 constexpr Duration kLogInterval = 5s;
-/// How long workers get for their last exchange once this process has been told to stop.
-constexpr Duration kDrainTimeWhenStopping = 4s;
+/// How long others get for each of their last acts once this process has been told to stop.
+constexpr Duration kPatienceWhenStopping = 4s;
+/// How long workers that outlived the chief and every server get to reconnect.
+constexpr Duration kTimeForSurvivors = 2s;
+/// How long a task that has said goodbye may take to exit.
+constexpr Duration kTimeToExit = 150ms;
+
+constexpr const char* kDiverged =
+    "training diverged: the center or its loss is not finite; lower optimizer.learning_rate";
+
+struct Abandoned {};
 
 }  // namespace
 
-Chief::Chief(Recipe& recipe, const RunDirectory& run, bool accept_changes)
-    : job_(recipe.job()),
-      layout_(recipe.layout()),
-      eval_data_(recipe.has_eval() ? std::optional(recipe.load(Split::kEval)) : std::nullopt),
-      store_(recipe, run, accept_changes),
+Chief::Chief(Plan& plan, const std::optional<RunDirectory>& run)
+    : job_(plan.job()),
+      layout_(plan.layout()),
+      scorer_(plan.make_scorer()),
+      store_(plan, run),
       metrics_(run),
-      threads_(recipe.device().threads),
-      model_(recipe.make_model()),
       center_(layout_.pointers(store_.center().data())),
-      client_(recipe.link_options(protocol::kChiefRank), layout_, job_.server_addresses()),
+      client_(plan.connect(protocol::kChiefRank)),
+      presence_{.has_weights = true},
       summary_{.outcome = Outcome::kFinished,
                .work = store_.earlier(),
-               .moving_rate = recipe.moving_rate()} {}
+               .algorithm = job_.settings.elastic.algorithm_name()} {
+  if (job_.settings.elastic.is_elastic()) summary_.moving_rate = plan.moving_rate();
+  for (const std::string& line : store_.unmatched()) log::warning(line);
+}
 
-ExitCode Chief::run() {
+ExitCode Chief::run(std::stop_token abandon) {
+  abandon_ = std::move(abandon);
+  bool closes = true;
   try {
     if (open()) {
-      supervise();
-      drain();
-      // A failed job's center may be spoilt, and must not push sound checkpoints out.
-      if (summary_.outcome != Outcome::kFailed && !store_.already_finished()) save(true);
+      closes = supervise();
+      if (closes) {
+        conclude();
+      } else if (job_.settings.elastic.algorithm != Algorithm::kIndependent) {
+        save(true);
+      }
     }
+  } catch (const Abandoned&) {
+    presence_.activity = protocol::Activity::kLeft;
+    client_->leave(presence_);
+    return ExitCode::kFailed;
   } catch (const std::exception& failure) {
     const auto* ours = dynamic_cast<const Error*>(&failure);
-    const bool lost = ours != nullptr && ours->code() == ExitCode::kPeerUnreachable;
-    end_with(lost ? Outcome::kPeerLost : Outcome::kFailed, failure.what());
-    close();
+    const ExitCode code = ours != nullptr ? ours->code() : ExitCode::kFailed;
+    end_with(code == ExitCode::kPeerUnreachable ? Outcome::kPeerLost : Outcome::kFailed,
+             failure.what());
+    // A chief that is cut off or displaced must not end a job that others may carry on.
+    leave(closes && (code == ExitCode::kFailed || presence_.orders.phase != Phase::kTraining));
     throw;
   }
-  close();
+  leave(closes);
   if (summary_.outcome == Outcome::kInterrupted) return stop_exit_code();
   if (summary_.outcome == Outcome::kFinished) return ExitCode::kFinished;
   throw Error(summary_.reason, protocol::exit_code(summary_.outcome));
 }
 
+ElasticClient::Ready Chief::on_duty(ElasticClient::Ready ready) {
+  return [this, ready = std::move(ready)](const CenterView& view) {
+    if (abandon_.stop_requested()) throw Abandoned();
+    if (view.wants_weights && client_->run({Operation::kSeed, center_}).refused) {
+      throw Error("the weights to start from are not finite, or beyond elastic.weight_limit");
+    }
+    return ready(view);
+  };
+}
+
 bool Chief::open() {
-  const Duration timeout = job_.settings.network.timeout;
-  const CenterView view =
-      client_.require("the servers to admit this chief", timeout + protocol::kLease,
-                      [](const CenterView& v) { return v.admitted || stop_requested(); });
+  const NetworkSettings& network = job_.settings.network;
+  const auto admitted = on_duty([](const CenterView& v) { return v.admitted || stop_requested(); });
+  if (store_.already_finished() &&
+      !client_->await(std::min<Duration>(network.timeout / 2, 3s), admitted)) {
+    log::info("the run has already finished");
+    return false;
+  }
+  CenterView view = client_->require("the servers to admit this chief",
+                                     network.timeout + network.lease, admitted);
   const bool closed = view.admitted && view.state.phase == Phase::kClosed;
   if (closed && store_.steps_left() > 0) {
     throw Error("the servers belong to a job that is over; start them afresh",
@@ -72,77 +110,180 @@ bool Chief::open() {
   }
   if (!view.admitted || closed) {
     log::info(view.admitted ? "the servers' job is already over" : "stopped before the job began");
-    end_with(view.admitted ? view.state.outcome : Outcome::kInterrupted, client_.reason());
+    end_with(view.admitted ? view.state.outcome : Outcome::kInterrupted, client_->reason());
     return false;
+  }
+  if (view.generation == 0 && store_.was_left_open()) {
+    view = client_->await(kTimeForSurvivors, [](const CenterView& v) { return v.generation != 0; })
+               .value_or(view);
   }
   if (view.generation != 0) {
     store_.rejoin();
     log::info("joining the job that is under way");
     presence_.generation = view.generation;
+    presence_.orders = view.state;
+    end_with(view.state.outcome, client_->reason());
+    order(view.state.phase);
   } else {
-    if (!store_.already_finished()) store_.begin();
-    log::info(fmt::format("the run is in {}; {} steps are done and {} to go",
-                          store_.directory().path(), store_.earlier().steps, store_.steps_left()));
-    presence_.generation = fresh_id();
-    presence_.orders = {.budget_steps = store_.steps_left(), .earlier = store_.earlier()};
-    order(Phase::kSeeding);
-    client_.run({Operation::kSeed, center_});
+    seed();
   }
-  order(Phase::kTraining);
+  store_.mark_open(job_.servers().addresses);
   return true;
 }
 
-void Chief::supervise() {
-  const auto over = [](const CenterView& view) { return view.ending() || stop_requested(); };
-  Instant logged_at = Clock::now();
-  Instant saved_at = logged_at;
-  Instant progressed_at = logged_at;
-  Instant turned_at = logged_at;
-  const Duration tick = std::min(kMetricsInterval, job_.settings.checkpoint.interval);
-  while (!client_.await(tick, over)) {
+void Chief::seed() {
+  if (!store_.already_finished()) store_.begin();
+  if (const auto& run = store_.directory()) {
+    const std::uint64_t left = store_.steps_left();
+    log::info(fmt::format("the run is in {}; {} steps are done{}", run->path(),
+                          store_.earlier().steps,
+                          left == protocol::kNoBudget ? "" : fmt::format(" and {} to go", left)));
+  }
+  presence_.generation = fresh_id();
+  presence_.orders = {
+      .budget_steps = store_.steps_left(),
+      .earlier = store_.earlier(),
+      .fixed_shares = job_.settings.train.deterministic,
+      .dedicated_chief = job_.roles.has_dedicated_chief(),
+      .evaluators = static_cast<std::uint32_t>(job_.cluster.tasks("evaluator").size()),
+      .weight_limit = static_cast<float>(job_.settings.elastic.weight_limit)};
+  order(Phase::kSeeding);
+  client_->require("the servers to take the first weights", job_.settings.network.timeout,
+                   on_duty([](const CenterView& v) { return v.confirmed && v.whole; }));
+  order(Phase::kTraining);
+}
+
+bool Chief::supervise() {
+  const CheckpointSettings& every = job_.settings.checkpoint;
+  // The center of independent workers learns nothing until the end.
+  const bool saves = job_.settings.elastic.algorithm != Algorithm::kIndependent;
+  Instant saved_at = Clock::now();
+  std::uint64_t saved_step = client_->view().others_steps;
+  const auto is_due = [&](const CenterView& view) {
+    const Duration age = Clock::now() - saved_at;
+    return view.whole &&
+           (age >= every.interval || (view.any_stopping && age > 1s) ||
+            view.others_steps >= saved_step + every.every_steps.value_or(protocol::kNoBudget));
+  };
+  Instant logged_at = saved_at;
+  Duration idle{};
+  while (true) {
+    const auto view = client_->await(kMetricsInterval, on_duty([&](const CenterView& v) {
+                                       return v.ending() || stop_requested() || is_due(v);
+                                     }));
+    if (view && view->ending()) return true;
+    if (stop_requested()) return stops_with_the_job();
     const std::uint64_t steps_before = progress_.done().steps;
     observe();
-    const Instant now = Clock::now();
-    const bool was_away = now - std::exchange(turned_at, now) > kSuspension;
-    if (progress_.done().steps > steps_before || was_away) progressed_at = now;
-    const double idle_seconds = to_seconds(now - progressed_at);
-    if (now - progressed_at > job_.settings.network.timeout + protocol::kLease) {
-      end_with(Outcome::kPeerLost,
-               fmt::format("no worker has taken a step for {:.0f} s; check the workers' logs, or "
-                           "raise network.timeout_seconds",
-                           idle_seconds));
-      return;
+    idle = progress_.done().steps > steps_before
+               ? Duration()
+               : idle + (view ? Clock::now() - saved_at : kMetricsInterval);
+    if (idle > job_.settings.network.timeout + job_.settings.network.lease) {
+      end_with(Outcome::kPeerLost, fmt::format("no worker has taken a step for {:.0f} s; check the "
+                                               "workers' logs, or raise network.timeout_seconds",
+                                               to_seconds(idle)));
+      return true;
     }
-    if (now - logged_at >= kLogInterval) {
-      logged_at = now;
-      log::info(now - progressed_at < kLogInterval
-                    ? progress_.line()
-                    : fmt::format("waiting for a worker to take a step ({:.0f} s)", idle_seconds));
+    if (Clock::now() - logged_at >= kLogInterval) {
+      logged_at = Clock::now();
+      log::info(idle < kLogInterval ? progress_.line()
+                                    : fmt::format("waiting for a worker to take a step ({:.0f} s)",
+                                                  to_seconds(idle)));
     }
-    if (now - saved_at >= job_.settings.checkpoint.interval) {
-      save(false);
-      saved_at = Clock::now();
-    }
+    if (!view) continue;
+    if (saves) save(false);
+    ++presence_.checkpoints;
+    client_->announce(presence_, true);
+    saved_at = Clock::now();
+    saved_step = view->others_steps;
   }
-  if (!client_.view().ending()) end_with(Outcome::kInterrupted, {});
+}
+
+bool Chief::stops_with_the_job() {
+  end_with(Outcome::kInterrupted, {});
+  if (stop_is_for_the_job() ||
+      client_->await(1s, [](const CenterView& v) { return v.all_stopping || v.ending(); }))
+    return true;
+  log::info("saving and leaving; the job goes on, and this chief can join it again");
+  observe();
+  return false;
+}
+
+bool Chief::wait_for_others(const char* awaited, const ElasticClient::Ready& gone) {
+  Instant deadline = Clock::now() + job_.settings.network.timeout;
+  const CenterView view = client_->require(
+      awaited, job_.settings.network.timeout + 1s, on_duty([&](const CenterView& v) {
+        if (stop_requested()) deadline = std::min(deadline, Clock::now() + kPatienceWhenStopping);
+        return (v.confirmed && gone(v)) || Clock::now() > deadline;
+      }));
+  return gone(view);
 }
 
 void Chief::drain() {
-  end_with(client_.view().state.outcome, client_.reason());
+  end_with(client_->view().state.outcome, client_->reason());
   order(Phase::kDraining);
-  Instant deadline = Instant::max();
-  const auto drained = client_.await(job_.settings.network.timeout, [&](const CenterView& view) {
-    if (stop_requested()) deadline = std::min(deadline, Clock::now() + kDrainTimeWhenStopping);
-    return (view.confirmed && view.working == 0) || Clock::now() > deadline;
-  });
-  if (!drained || drained->working > 0)
+  if (!wait_for_others("the workers' last exchanges",
+                       [](const CenterView& v) { return v.working == 0; })) {
     log::warning("going on without some workers' last exchange");
-  end_with(client_.view().state.outcome, client_.reason());
+  }
+  end_with(client_->view().state.outcome, client_->reason());
   observe();
 }
 
+void Chief::conclude() {
+  drain();
+  // A failed job's center may be spoilt, and must not push sound checkpoints out.
+  if (summary_.outcome != Outcome::kFailed && !store_.already_finished()) save(true);
+  order(Phase::kSaved);
+  wait_for_others("the workers and evaluators to leave",
+                  [](const CenterView& v) { return v.present == 0; });
+}
+
+bool Chief::pull() {
+  if (!client_->run({Operation::kPull, center_}).whole) return false;
+  if (!kernels::cpu::all_within(store_.center().data(), store_.center().size(), FLT_MAX))
+    throw Error(kDiverged);
+  return true;
+}
+
+void Chief::save(bool last) {
+  while (!pull()) {
+    if (!last) return;
+    client_->announce(presence_, true);
+    client_->require("every server to hold its part of the center",
+                     job_.settings.network.timeout + 1s,
+                     on_duty([](const CenterView& v) { return v.confirmed && v.whole; }));
+  }
+  bool added = true;
+  try {
+    store_.add_checkpoint(summary_.work);
+    client_->give_reason({});
+  } catch (const Error& failure) {
+    added = false;
+    if (last) end_with(Outcome::kFailed, failure.what());
+    raise_alarm(fmt::format("no checkpoint could be made at step {}: {}", summary_.work.steps,
+                            failure.what()));
+  }
+  if (last && presence_.orders.phase == Phase::kDraining) order(Phase::kSaved);
+  if (scorer_ && (last || client_->view().evaluators == 0)) {
+    announce_score(summary_.eval.emplace(scorer_(store_.center().data())), summary_.work, metrics_);
+    if (!std::isfinite(summary_.eval->loss)) {
+      if (added) store_.drop_checkpoint();
+      throw Error(kDiverged);
+    }
+  }
+  if (added) store_.keep_checkpoint();
+  if (last) store_.save_model();
+}
+
+void Chief::raise_alarm(const std::string& alarm) {
+  log::warning("ALARM: " + alarm + ". Older checkpoints are unharmed; free some space");
+  summary_.alarm = alarm;
+  client_->give_reason(alarm);
+}
+
 void Chief::observe() {
-  const std::vector<protocol::Status> statuses = client_.statuses();
+  const std::vector<protocol::Status> statuses = client_->statuses();
   const std::uint64_t steps_before = progress_.done().steps;
   progress_.observe(statuses.front());
   summary_.work = progress_.done();
@@ -155,48 +296,21 @@ void Chief::observe() {
   }
   summary_.workers = statuses.front().trainers;
   for (protocol::TrainerRow& row : summary_.workers) {
-    if (row.device.empty()) row.device = job_.roles.trainers.at(row.rank).device().to_string();
+    if (row.device.empty() && row.rank < job_.roles.trainers.size())
+      row.device = job_.roles.trainers[row.rank].device().to_string();
   }
   summary_.shards.clear();
   for (std::size_t shard = 0; shard < statuses.size(); ++shard) {
-    summary_.shards.push_back({Layout::shard_device(shard).to_string(),
+    summary_.shards.push_back({layout_.shard_device(shard).to_string(),
                                layout_.shard_size(shard) * sizeof(float), statuses[shard].load});
   }
 }
 
-void Chief::save(bool last) {
-  client_.run({Operation::kPull, center_});
-  const std::vector<float>& center = store_.center();
-  if (!std::all_of(center.begin(), center.end(), [](float x) { return std::isfinite(x); }) ||
-      !evaluate_center()) {
-    throw Error(
-        "training diverged: the center or its loss is not finite; lower optimizer.learning_rate");
-  }
-  try {
-    store_.save_checkpoint(summary_.work);
-  } catch (const Error& failure) {
-    if (last) end_with(Outcome::kFailed, failure.what());
-    log::warning(fmt::format("going on without this checkpoint: {}", failure.what()));
-  }
-  if (last) store_.save_model();
-}
-
-bool Chief::evaluate_center() {
-  if (!eval_data_) return true;
-  if (!device_) device_ = kernels::cpu::make_device(threads_);
-  const Evaluation eval = evaluate(*device_, *model_, store_.center().data(), *eval_data_,
-                                   job_.settings.train.batch_size);
-  metrics_.write("eval", summary_.work, {{"loss", eval.loss}, {"accuracy", eval.accuracy}});
-  log::info(fmt::format("the center after {} steps: loss {:.4f}, accuracy {:.2f}%",
-                        summary_.work.steps, eval.loss, 100 * eval.accuracy));
-  summary_.eval = eval;
-  return std::isfinite(eval.loss);
-}
-
 void Chief::order(Phase phase) {
-  presence_.orders.phase = phase;
+  presence_.orders.phase = std::max(presence_.orders.phase, phase);
   presence_.orders.outcome = summary_.outcome;
-  client_.announce(presence_, true);
+  if (phase > Phase::kTraining) client_->give_reason(summary_.reason);
+  client_->announce(presence_, true);
 }
 
 void Chief::end_with(Outcome outcome, const std::string& reason) {
@@ -204,18 +318,24 @@ void Chief::end_with(Outcome outcome, const std::string& reason) {
   if (summary_.reason.empty()) summary_.reason = reason;
 }
 
-void Chief::close() {
+void Chief::leave(bool close) {
   if (presence_.generation != 0 && !store_.already_finished()) {
     try {
-      write_summary(store_.directory().summary_file(), summary_);
+      store_.save_summary(summary_);
     } catch (const Error& failure) {
       end_with(Outcome::kFailed, failure.what());
     }
   }
-  presence_.orders.phase = Phase::kClosed;
-  presence_.orders.outcome = summary_.outcome;
   presence_.activity = protocol::Activity::kLeft;
-  client_.leave(presence_, summary_.reason);
+  if (close && presence_.generation != 0) {
+    store_.mark_closed();
+    order(Phase::kClosed);
+  }
+  client_->leave(presence_);
+  // Schedulers end the whole job when its chief exits.
+  const bool is_alone =
+      job_.roles.trainers == std::vector{job_.task} && job_.cluster.tasks("evaluator").empty();
+  if (close && presence_.generation != 0 && !is_alone) std::this_thread::sleep_for(kTimeToExit);
 }
 
 }  // namespace easgd::worker

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <optional>
+#include <stop_token>
 
-#include "easgd/client/elastic_client.h"
 #include "easgd/metrics/metrics_log.h"
 #include "easgd/metrics/progress.h"
-#include "easgd/metrics/summary.h"
-#include "kernels/device.h"
 #include "worker/chief/run_store.h"
 
 namespace easgd::worker {
@@ -14,35 +11,45 @@ namespace easgd::worker {
 /// Opens a job, saves and scores its center as it goes, and closes it.
 class Chief {
  public:
-  /// The recipe must outlive it. Throws InputError.
-  Chief(Recipe& recipe, const RunDirectory& run, bool accept_changes);
+  /// The plan must outlive it. Throws InputError.
+  Chief(Plan& plan, const std::optional<RunDirectory>& run);
 
-  /// May run on another thread than the constructor. Throws Error.
-  ExitCode run();
+  /// May run on another thread than the constructor. If abandoned, it leaves the job open and saves
+  /// nothing. Throws Error.
+  ExitCode run(std::stop_token abandon = {});
+  /// As last pulled.
+  const std::vector<float>& center() { return store_.center(); }
 
  private:
-  /// False if the job that the servers hold has already been closed.
+  /// False if there is no job to lead.
   bool open();
-  void supervise();
+  void seed();
+  /// False if this chief is told to stop while the job goes on.
+  bool supervise();
+  bool stops_with_the_job();
   void drain();
+  void conclude();
+  bool pull();
   void save(bool last);
-  /// False if its loss is not finite.
-  bool evaluate_center();
+  void raise_alarm(const std::string& alarm);
   void order(protocol::Phase phase);
   void end_with(protocol::Outcome outcome, const std::string& reason);
   void observe();
-  void close();
+  void leave(bool close);
+
+  /// Makes a wait also refill the shards that ask, and end when the chief is abandoned.
+  ElasticClient::Ready on_duty(ElasticClient::Ready ready);
+  /// Up to the timeout, or a few seconds once this process has been told to stop.
+  bool wait_for_others(const char* awaited, const ElasticClient::Ready& gone);
 
   const Job& job_;
   const Layout& layout_;
-  std::optional<Dataset> eval_data_;
+  Scorer scorer_;
   RunStore store_;
   MetricsLog metrics_;
-  int threads_;
-  std::unique_ptr<kernels::Device> device_;
-  std::unique_ptr<Model> model_;
   std::vector<float*> center_;
-  ElasticClient client_;  ///< After the store, whose memory it borrows.
+  std::unique_ptr<ElasticClient> client_;  ///< After the store, whose memory it borrows.
+  std::stop_token abandon_;
   protocol::Presence presence_;
   Progress progress_;
   Summary summary_;

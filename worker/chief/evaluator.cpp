@@ -1,25 +1,73 @@
 #include "worker/chief/evaluator.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
-#include "worker/models/device_model.h"
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "easgd/metrics/progress.h"
 
 namespace easgd::worker {
 
-Evaluation evaluate(kernels::Device& device, Model& model, const float* weights,
-                    const Dataset& data, int batch_size) {
-  const std::size_t size = data.sample_size();
-  std::vector<float> inputs(batch_size * size);
-  const std::uint64_t random_key = 0;
-  Score score;
-  for (std::size_t first = 0; first < data.size(); first += batch_size) {
-    const auto rows = static_cast<int>(std::min<std::size_t>(batch_size, data.size() - first));
-    for (int row = 0; row < rows; ++row) data.read_sample(first + row, &inputs[row * size]);
-    prepare_model(model, device, rows, false);
-    model.run({rows, inputs.data(), &data.labels[first], weights, nullptr, &random_key, &score});
+using protocol::Outcome;
+using protocol::Phase;
+
+void announce_score(const Evaluation& score, const protocol::Work& done, MetricsLog& metrics) {
+  metrics.write("eval", done, {{"loss", score.loss}, {"accuracy", score.accuracy}});
+  log::info(fmt::format("the center after {} steps: loss {:.4f}, accuracy {:.2f}%", done.steps,
+                        score.loss, 100 * score.accuracy));
+}
+
+ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
+  const Job& job = plan.job();
+  const Scorer scorer = plan.make_scorer();
+  if (!scorer) throw InputError("an evaluator needs evaluation data; set data.eval");
+  if (run) make_folder(run->path());
+  MetricsLog metrics(run);
+  std::vector<float> center(plan.layout().arena_size());
+  const std::vector<float*> pointers = plan.layout().pointers(center.data());
+  const auto client = plan.connect(protocol::kEvaluatorRank + job.task.index);
+  const Duration patience = job.settings.network.timeout + job.settings.network.lease;
+  const CheckpointSettings& every = job.settings.checkpoint;
+
+  protocol::Presence presence;
+  CenterView view;
+  Progress progress;
+  for (bool last = false; !last && !stop_requested();) {
+    const Instant due = Clock::now() + every.interval;
+    const std::uint64_t due_step =
+        view.others_steps + every.every_steps.value_or(protocol::kNoBudget);
+    const auto over = [](const CenterView& v) {
+      return v.state.phase >= Phase::kSaved || stop_requested();
+    };
+    if (presence.generation != 0) {
+      client->await(every.interval, [&](const CenterView& v) {
+        return over(v) || v.superseded || Clock::now() > due || v.others_steps >= due_step;
+      });
+    }
+    presence.generation = 0;  // It follows whichever generation the servers have.
+    client->announce(presence, true);
+    view = client->require("the chief to open the job, and every server to hold its part", patience,
+                           [&](const CenterView& v) {
+                             return (v.confirmed && v.admitted && v.whole && v.generation != 0) ||
+                                    stop_requested() ||
+                                    (over(v) && v.state.outcome != Outcome::kFinished);
+                           });
+    last = over(view);
+    if (stop_requested() || (last && view.state.outcome != Outcome::kFinished)) break;
+    const bool joins = progress.fraction() == 0 && view.others_steps == 0 && !last;
+    presence.generation = view.generation;
+    client->announce(presence, true);
+    progress.observe(client->statuses().front());
+    if (joins) continue;  // Nothing has been learnt yet.
+    if (client->run({protocol::Operation::kPull, pointers}).whole) {
+      announce_score(scorer(center.data()), progress.done(), metrics);
+    }
   }
-  const auto samples = static_cast<double>(data.size());
-  return {score.loss_sum / samples, score.correct / samples, data.size()};
+  presence.activity = protocol::Activity::kLeft;
+  client->leave(presence);
+  if (stop_requested() || view.state.outcome == Outcome::kInterrupted) return stop_exit_code();
+  if (view.state.outcome == Outcome::kFinished) return ExitCode::kFinished;
+  throw Error("the job failed: " + client->reason(), protocol::exit_code(view.state.outcome));
 }
 
 }  // namespace easgd::worker

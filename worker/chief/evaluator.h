@@ -1,15 +1,15 @@
 #pragma once
 
-#include "easgd/metrics/summary.h"
-#include "easgd/model.h"
-#include "kernels/device.h"
-#include "worker/data/dataset.h"
+#include "easgd/metrics/metrics_log.h"
+#include "worker/plan.h"
 
 namespace easgd::worker {
 
-/// Scores weights on every sample once. The device must share the host's memory, and outlive the
-/// model.
-Evaluation evaluate(kernels::Device& device, Model& model, const float* weights,
-                    const Dataset& data, int batch_size);
+/// An `evaluator` task: it scores the center at the checkpoints' interval, in the chief's place,
+/// and once more at the end. Throws Error.
+ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run);
+
+/// Logs a score of the center, and records it.
+void announce_score(const Evaluation& score, const protocol::Work& done, MetricsLog& metrics);
 
 }  // namespace easgd::worker

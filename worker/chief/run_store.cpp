@@ -4,10 +4,11 @@
 
 #include <cstdio>
 
+#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
-#include "easgd/metrics/summary.h"
+#include "easgd/storage/servers_file.h"
 
 namespace easgd::worker {
 namespace {
@@ -15,12 +16,15 @@ namespace {
 using Values = std::map<std::string, std::string>;
 
 /// The settings that decide what is learnt, as opposed to where and how fast.
-Values training_settings(Options config) {
+Values training_settings(Options config, bool only_defaults = false) {
   Values values;
   for (const char* section : {"model", "data", "optimizer", "elastic", "train"}) {
-    values.merge(config::flatten(config.section(section).node()));
+    if (config.has_section(section))
+      values.merge(config::flatten(config.section(section).node(), only_defaults));
   }
-  for (const char* key : {"train.device", "train.threads", "train.chief_trains"}) values.erase(key);
+  for (const char* key :
+       {"train.device", "train.threads", "train.chief_trains", "elastic.weight_limit"})
+    values.erase(key);
   // Which GPUs a worker has may change, but their number sets its batch.
   const auto devices =
       std::erase_if(values, [](const auto& v) { return v.first.starts_with("train.devices"); });
@@ -34,7 +38,10 @@ bool is_larger_budget(const std::string& key, const std::string& before, const s
          std::strtod(now.c_str(), nullptr) >= std::strtod(before.c_str(), nullptr);
 }
 
-std::vector<std::string> differences(Values before, Values now, bool budget_may_grow) {
+/// A key that an earlier release did not have makes no difference while it stands at its default.
+std::vector<std::string> differences(Values before, Values now, const Values& defaults,
+                                     bool budget_may_grow) {
+  before.insert(defaults.begin(), defaults.end());
   for (const auto& entry : before) now.try_emplace(entry.first);
   std::vector<std::string> lines;
   for (const auto& [key, value] : now) {
@@ -46,82 +53,101 @@ std::vector<std::string> differences(Values before, Values now, bool budget_may_
   return lines;
 }
 
-Metadata model_metadata(Options config) {
-  Options data = config.section("data");
-  Metadata metadata{{"format", "pt"},
-                    {"easgd_format", "1"},
-                    {"architecture", config::to_json(config.section("model").node())}};
-  const config::Node* divisor = data.node().find("divide_by");
-  metadata["preprocessing"] =
-      fmt::format(R"({{"divide_by": {}}})", divisor != nullptr ? divisor->scalar : "1");
-  if (data.has("class_names")) {
-    metadata["class_names"] = config::to_json(*data.node().find("class_names"));
-  }
-  return metadata;
-}
-
 }  // namespace
 
-RunStore::RunStore(Recipe& recipe, RunDirectory directory, bool accept_changes)
+RunStore::RunStore(Plan& plan, std::optional<RunDirectory> directory)
     : directory_(std::move(directory)),
-      lock_(directory_.claim()),
-      checkpoints_(directory_.checkpoints()),
-      variables_(recipe.layout().variables()),
-      keep_(recipe.job().settings.checkpoint.keep),
-      settings_(training_settings(recipe.job().config)),
-      metadata_(model_metadata(recipe.job().config)),
-      center_(recipe.layout().arena_size()) {
+      lock_(directory_ ? directory_->claim() : Descriptor()),
+      variables_(plan.layout().variables()),
+      keep_(plan.job().settings.checkpoint.keep),
+      settings_(training_settings(plan.job().config)),
+      defaults_(training_settings(plan.job().config, true)),
+      metadata_(plan.metadata()),
+      center_(plan.layout().arena_size()) {
+  metadata_["format"] = "pt";
   // Without its own location, the saved config can start a fresh run like this one.
-  Options config = recipe.job().config;
+  Options config = plan.job().config;
   config::assign(config, "run_dir=null");
   config_text_ = config::to_yaml(config.node());
 
-  if (const auto manifest = checkpoints_.load(variables_, center_.data())) {
-    const auto changes = differences(manifest->settings, settings_, true);
-    if (!changes.empty() && !accept_changes) {
-      throw InputError(
-          fmt::format("{} was trained with other settings: {}. Pass --resume to go on with the new "
-                      "ones, or name "
-                      "another --run-dir",
-                      directory_.path(), join(changes, "; ")));
-    }
-    earlier_ = manifest->work;
-  } else if (file_exists(directory_.model_file())) {
-    throw InputError(
-        fmt::format("{} has a model but no checkpoint to go on from; name another --run-dir, or "
-                    "remove the model",
-                    directory_.path()));
-  } else {
-    recipe.make_model()->initialize(center_.data(), recipe.job().settings.train.seed);
-  }
-  steps_left_ = recipe.steps_left(earlier_);
-  const auto summary = read_summary(directory_.summary_file());
-  already_finished_ = steps_left_ == 0 && summary && file_exists(directory_.model_file()) &&
+  if (!resume(plan.job())) unmatched_ = plan.first_weights(center_.data());
+  steps_left_ = plan.steps_left(earlier_);
+  if (!directory_) return;
+  const auto summary = read_summary(directory_->summary_file());
+  already_finished_ = steps_left_ == 0 && summary && file_exists(directory_->model_file()) &&
                       summary->outcome == protocol::Outcome::kFinished;
 }
 
+bool RunStore::resume(const Job& job) {
+  if (!directory_) return false;
+  const auto manifest = checkpoints().load(variables_, center_.data());
+  if (!manifest) {
+    if (!file_exists(directory_->model_file())) return false;
+    throw InputError(
+        fmt::format("{} has a model but no checkpoint to go on from; name another --run-dir, or "
+                    "remove the model",
+                    directory_->path()));
+  }
+  const auto changes = differences(manifest->settings, settings_, defaults_, true);
+  if (!changes.empty() && !job.accepts_changes) {
+    throw InputError(
+        fmt::format("{} was trained with other settings: {}. Pass --resume to go on with the new "
+                    "ones, or name another --run-dir",
+                    directory_->path(), join(changes, "; ")));
+  }
+  earlier_ = manifest->work;
+  return true;
+}
+
 void RunStore::begin() const {
-  write_file(directory_.config_file(), {config_text_});
-  std::remove(directory_.summary_file().c_str());
+  if (!directory_) return;
+  write_file(directory_->config_file(), {config_text_});
+  std::remove(directory_->summary_file().c_str());
 }
 
 void RunStore::rejoin() const {
-  if (!file_exists(directory_.config_file())) return begin();
-  const auto changes =
-      differences(training_settings(config::load(directory_.config_file())), settings_, false);
-  if (changes.empty()) return;
-  throw InputError(
-      fmt::format("the job that is under way has other settings: {}. Restore them, or stop every "
-                  "task and start again",
-                  join(changes, "; ")));
+  if (!directory_ || !file_exists(directory_->config_file())) return begin();
+  const auto changes = differences(training_settings(config::load(directory_->config_file())),
+                                   settings_, defaults_, false);
+  if (!changes.empty()) {
+    throw InputError(
+        fmt::format("the job that is under way has other settings: {}. Restore them, or stop every "
+                    "task and start again",
+                    join(changes, "; ")));
+  }
+  if (!already_finished_) std::remove(directory_->summary_file().c_str());
 }
 
-void RunStore::save_checkpoint(const protocol::Work& done) const {
-  checkpoints_.save({done, settings_}, variables_, center_.data(), metadata_, keep_);
+void RunStore::mark_open(const std::vector<Address>& servers) const {
+  try {
+    if (directory_) write_servers(directory_->servers_file(), servers);
+  } catch (const Error& failure) {
+    log::warning(failure.what());
+  }
+}
+
+void RunStore::mark_closed() const {
+  if (directory_) std::remove(directory_->servers_file().c_str());
+}
+
+void RunStore::add_checkpoint(const protocol::Work& done) const {
+  if (directory_) checkpoints().add({done, settings_}, variables_, center_.data(), metadata_);
+}
+
+void RunStore::keep_checkpoint() const {
+  if (directory_) checkpoints().prune(keep_);
+}
+
+void RunStore::drop_checkpoint() const {
+  if (directory_) checkpoints().remove_newest();
 }
 
 void RunStore::save_model() const {
-  save_tensors(directory_.model_file(), variables_, center_.data(), metadata_);
+  if (directory_) save_tensors(directory_->model_file(), variables_, center_.data(), metadata_);
+}
+
+void RunStore::save_summary(const Summary& summary) const {
+  if (directory_) write_summary(directory_->summary_file(), summary);
 }
 
 }  // namespace easgd::worker

@@ -33,9 +33,9 @@ void Batches::next(float* inputs, std::span<std::int32_t> labels) {
   for (std::int32_t& label : labels) {
     if (at_ == end_) start_epoch(epoch_ + 1);
     const std::size_t index = order_[at_++];
-    if (at_ + 1 < end_) data_->prefetch(order_[at_ + 1]);
+    if (at_ + 1 < end_) prefetch_sample(*data_, order_[at_ + 1]);
     label = data_->labels[index];
-    data_->read_sample(index, inputs);
+    read_sample(*data_, index, inputs);
     inputs += size;
   }
 }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/data/dataset.h"
+#include "worker/data/samples.h"
 
 namespace easgd::worker {
 

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "easgd/base/text.h"
-#include "easgd/config/blame.h"
+#include "easgd/config/reading.h"
 #include "worker/data/idx_file.h"
-#include "worker/data/source.h"
+#include "worker/data/sources.h"
 
 namespace easgd::worker {
 namespace {

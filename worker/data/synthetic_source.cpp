@@ -1,6 +1,6 @@
 #include "easgd/base/random.h"
 #include "easgd/variables/placement.h"
-#include "worker/data/source.h"
+#include "worker/data/sources.h"
 
 namespace easgd::worker {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "easgd/base/random.h"
 #include "easgd/base/text.h"
-#include "easgd/config/blame.h"
+#include "easgd/config/reading.h"
 #include "easgd/variables/placement.h"
 
 namespace easgd::worker {

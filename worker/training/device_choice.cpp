@@ -15,6 +15,8 @@ using kernels::Precision;
 
 /// The trainers on this task's host, by rank.
 std::vector<Task> neighbours_of(const Job& job) {
+  if (!job.roles.rank_of(job.task)) return {};
+  if (job.roles.is_open) return {job.task};
   const Address& own = job.cluster.address(job.task);
   std::vector<Task> neighbours = job.roles.trainers;
   std::erase_if(neighbours, [&](const Task& task) {
@@ -48,28 +50,31 @@ int deal_gpu(const GpuSurvey& survey, std::size_t turn, Precision precision) {
 }
 
 /// Fills in the GPUs, or says why not.
-void choose_gpus(const Job& job, bool host_only, std::size_t turn, DeviceChoice& choice) {
+void choose_gpus(const Job& job, const std::string& host_only, std::size_t turn,
+                 DeviceChoice& choice) {
   const TrainSettings& train = job.settings.train;
   const bool automatic = train.devices.empty() || !train.devices.front().device_type;
   if (!automatic && train.devices.front().device_type != "GPU") return;
-  const GpuSurvey survey = host_only ? GpuSurvey{{}, "this model or optimizer runs only on the CPU"}
-                                     : kernels::gpu_module().survey();
+  const GpuSurvey survey = kernels::gpu_module().survey();
   for (const DeviceSpec& asked : automatic ? std::vector<DeviceSpec>(1) : train.devices) {
     const int index = asked.device_index.value_or(deal_gpu(survey, turn, train.precision));
-    const std::string problem = problem_with(survey, index, train.precision);
+    std::string problem = problem_with(survey, index, train.precision);
+    // Soft placement is for machines without the GPU, not for code that could never use it.
+    const bool may_fall_back = job.settings.placement.allow_soft_placement && !problem.empty();
+    if (!host_only.empty()) problem = problem.empty() ? host_only : host_only + ", and " + problem;
     if (problem.empty()) {
       choice.gpus.push_back(index);
       continue;
     }
     choice.gpus.clear();
     if (automatic && survey.gpus.empty()) return;
-    if (!automatic && !job.settings.placement.allow_soft_placement) {
+    if (!automatic && !may_fall_back) {
       Options(job.config)
           .section("train")
           .fail(train.device_key,
                 fmt::format(
-                    "cannot use {}: {}. Write auto, or set placement.allow_soft_placement: true",
-                    asked.to_string(), problem));
+                    "cannot use {}: {}. Write auto{}", asked.to_string(), problem,
+                    host_only.empty() ? ", or set placement.allow_soft_placement: true" : ""));
     }
     choice.warning = fmt::format("using the CPU instead of {}: {}",
                                  automatic ? "a GPU" : asked.to_string(), problem);
@@ -79,7 +84,7 @@ void choose_gpus(const Job& job, bool host_only, std::size_t turn, DeviceChoice&
 
 }  // namespace
 
-DeviceChoice choose_device(const Job& job, bool host_only) {
+DeviceChoice choose_device(const Job& job, const std::string& host_only) {
   const TrainSettings& train = job.settings.train;
   const DeviceSpec own = job.task.device();
   for (const DeviceSpec& asked : train.devices) {
@@ -96,7 +101,7 @@ DeviceChoice choose_device(const Job& job, bool host_only) {
   const std::vector<Task> neighbours = neighbours_of(job);
   const int sharers = std::max(1, static_cast<int>(neighbours.size()));
   DeviceChoice choice{.threads = train.threads.value_or(std::max(1, usable_cores() / sharers)),
-                      .precision = train.precision};
+                      .arithmetic = {train.precision, train.deterministic}};
   if (const auto place = std::find(neighbours.begin(), neighbours.end(), job.task);
       place != neighbours.end()) {
     choose_gpus(job, host_only, place - neighbours.begin(), choice);
@@ -122,7 +127,7 @@ DeviceGroup open_devices(const DeviceChoice& choice, Duration deadline) {
   std::vector<kernels::Device*> members;
   for (const int index : choice.gpus) {
     members.push_back(
-        group.devices.emplace_back(kernels::gpu_module().open(index, choice.precision)).get());
+        group.devices.emplace_back(kernels::gpu_module().open(index, choice.arithmetic)).get());
   }
   if (members.size() > 1) {
     group.collective =

@@ -14,13 +14,13 @@ struct DeviceChoice {
   DeviceSpec spec;        ///< Of its first device, whole from job to index.
   std::vector<int> gpus;  ///< None for the CPU.
   int threads = 1;
-  kernels::Precision precision = kernels::Precision::kFp32;
+  kernels::Arithmetic arithmetic;
   std::string warning;  ///< How it differs from what was asked for, if it does.
 };
 
 /// Under `auto`, the trainers of one host take its GPUs in turn, and divide its cores. `host_only`
-/// says that the model or optimizer is a user's, which needs host memory. Throws InputError.
-DeviceChoice choose_device(const Job& job, bool host_only);
+/// says why the model or optimizer cannot run on a GPU, if so. Throws InputError.
+DeviceChoice choose_device(const Job& job, const std::string& host_only);
 
 /// "/job:worker/task:0/device:GPU:1", with any further GPUs after it.
 std::string describe(const DeviceChoice& choice);

@@ -1,71 +1,146 @@
 #include "worker/training/exchanger.h"
 
+#include <fmt/core.h>
+
 namespace easgd::worker {
 
 using protocol::Operation;
+
+ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
+  const Settings& settings = plan.job().settings;
+  const ElasticSettings& elastic = settings.elastic;
+  ExchangeSchedule schedule{.period = elastic.communication_period,
+                            .rate = static_cast<float>(plan.moving_rate()),
+                            .overlap = elastic.overlap,
+                            .in_rounds = elastic.is_synchronous() || settings.train.deterministic,
+                            .fixed_delay = settings.train.deterministic,
+                            .patience = settings.network.timeout + settings.network.lease};
+  switch (elastic.algorithm) {
+    case Algorithm::kEasgd:
+    case Algorithm::kEamsgd:
+      break;
+    case Algorithm::kEasgdSync:
+      schedule.operation = Operation::kExchangeTogether;
+      break;
+    case Algorithm::kDownpour:
+      schedule.operation = Operation::kPush;
+      break;
+    case Algorithm::kIndependent:
+      schedule.period = protocol::kNoBudget;
+      [[fallthrough]];
+    case Algorithm::kLocalSgd:
+    case Algorithm::kDiloco:
+      schedule.operation = Operation::kAverage;
+      schedule.rate = static_cast<float>(elastic.outer_learning_rate);
+      schedule.momentum = static_cast<float>(elastic.outer_momentum);
+  }
+  if (schedule.overlap && !schedule.in_rounds) {
+    const std::uint64_t period = schedule.period;
+    const std::size_t trainers = plan.job().roles.trainer_count();
+    schedule.stagger = trainers == 0
+                           ? rank % period
+                           : period / trainers * rank + period % trainers * rank / trainers;
+  }
+  return schedule;
+}
 
 Exchanger::Exchanger(Replica& replica, ElasticClient& client, const Layout& layout,
                      const ExchangeSchedule& schedule)
     : replica_(&replica),
       client_(&client),
+      layout_(&layout),
       schedule_(schedule),
       weights_(layout.pointers(replica.weights().data())),
-      staging_(layout.pointers(replica.staging().data())) {}
-
-void Exchanger::adopt_center() {
-  client_->run({Operation::kPull, weights_});
-  replica_->store_weights();
+      staging_(layout.pointers(replica.staging().data())) {
+  if (!replica.center_copy().empty()) center_copy_ = layout.pointers(replica.center_copy().data());
 }
 
-void Exchanger::step(Batches& batches) {
+void Exchanger::update(std::span<const GradientRows> rows) {
   const bool due = (++steps_ + schedule_.stagger) % schedule_.period == 0;
-  replica_->compute_gradients(batches);
-  advance(due);
-  const kernels::ElasticPass elastic{.apply = stage_ == Stage::kReadyToApply,
-                                     .snapshot = due && schedule_.overlap};
-  replica_->update(elastic);
-  if (elastic.apply) stage_ = Stage::kIdle;
-  if (elastic.snapshot) {
-    stage_ = Stage::kFetching;
-    traded_at_ = steps_;
-    advance(false);
-  } else if (due) {
-    const Instant start = Clock::now();
-    trade_in_place();
-    stall_ += Clock::now() - start;
-  }
+  launch(false);
+  if (due || !schedule_.fixed_delay) collect(due);
+  const bool apply = stage_ == Stage::kReadyToApply && (due || !schedule_.fixed_delay);
+  replica_->update({apply, due}, rows);
+  if (apply) stage_ = Stage::kIdle;
+  if (!due) return;
+  took_snapshot();
+  if (!schedule_.overlap) complete();
 }
 
-void Exchanger::advance(bool wait) {
-  if (stage_ == Stage::kFetching && replica_->snapshot_arrived(wait)) {
-    client_->start({Operation::kExchange, staging_, schedule_.moving_rate});
-    stage_ = Stage::kTrading;
-  }
+void Exchanger::took_snapshot() {
+  stage_ = Stage::kFetching;
+  traded_at_ = steps_;
+  launch(false);
+}
+
+void Exchanger::launch(bool wait) {
+  if (stage_ != Stage::kFetching || !replica_->snapshot_arrived(wait)) return;
+  client_->start({schedule_.operation, staging_, schedule_.rate, false, schedule_.momentum, round_,
+                  center_copy_});
+  stage_ = Stage::kTrading;
+}
+
+void Exchanger::collect(bool wait) {
+  launch(wait);
   if (stage_ != Stage::kTrading) return;
-  if (client_->view().busy) {
+  CenterView view = client_->view();
+  if (view.busy) {
     if (!wait) return;
     const Instant start = Clock::now();
-    client_->finish();
+    if (round_ == 0) client_->finish();
+    view = client_->require(
+        [this] {
+          return fmt::format("the worker of rank {} to reach the exchange",
+                             client_->view().awaited_rank);
+        },
+        schedule_.patience, [](const CenterView& v) { return !v.busy; });
     stall_ += Clock::now() - start;
   }
   replica_->store_staging();
   stage_ = Stage::kReadyToApply;
+  refused_ = refused_ || view.result.refused;
+  if (round_ != 0) round_ = std::max(round_ + 1, view.round);
   ++exchanges_;
 }
 
-void Exchanger::trade_in_place() {
-  replica_->fetch_weights();
-  client_->run({Operation::kExchange, weights_, schedule_.moving_rate, true});
-  replica_->store_weights();
-  traded_at_ = steps_;
-  ++exchanges_;
+void Exchanger::complete() {
+  collect(true);
+  if (stage_ == Stage::kReadyToApply) replica_->pass({.apply = true});
+  stage_ = Stage::kIdle;
 }
 
 void Exchanger::settle() {
-  advance(true);
-  if (stage_ == Stage::kReadyToApply) replica_->apply();
+  complete();
+  if (traded_at_ == steps_ || refused_) return;
+  replica_->pass({.snapshot = true});
+  took_snapshot();
+  complete();
+}
+
+bool Exchanger::adopt_center() {
+  collect(true);
   stage_ = Stage::kIdle;
-  if (traded_at_ != steps_) trade_in_place();
+  traded_at_ = steps_;
+  refused_ = false;
+  replica_->fetch_weights();  // Nothing may still be on its way to or from the host's copy.
+  if (!client_->run({Operation::kPull, weights_}).whole) return false;
+  replica_->store_weights();
+  return true;
+}
+
+bool Exchanger::pull(float* arena) {
+  collect(true);
+  return client_->run({Operation::kPull, layout_->pointers(arena)}).whole;
+}
+
+void Exchanger::donate() {
+  collect(true);
+  replica_->fetch_weights();
+  refused_ = client_->run({Operation::kSeed, weights_}).refused || refused_;
+}
+
+std::uint64_t Exchanger::enter_rounds() {
+  return round_ = std::max({round_, client_->view().round, std::uint64_t{1}});
 }
 
 }  // namespace easgd::worker

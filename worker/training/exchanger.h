@@ -1,52 +1,80 @@
 #pragma once
 
-#include "easgd/client/elastic_client.h"
+#include "worker/plan.h"
 #include "worker/training/replica.h"
 
 namespace easgd::worker {
 
+/// When and how a worker trades. Every algorithm is one of these.
 struct ExchangeSchedule {
   std::uint64_t period = 1;
   /// Steps by which the first exchange comes early, so that workers do not all trade at once.
   std::uint64_t stagger = 0;
-  float moving_rate = 0;
+  float rate = 0;
   bool overlap = true;
+  protocol::Operation operation = protocol::Operation::kExchange;
+  float momentum = 0;
+  bool in_rounds = false;
+  /// An overlapped result is applied just before the next snapshot, however early it arrives.
+  bool fixed_delay = false;
+  Duration patience = std::chrono::seconds(300);  ///< For the others in a round.
 };
 
-/// Steps a replica, and trades it with the center every period.
+ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);
+
+/// Updates a replica, and trades it with the center every period.
 ///
-/// With overlap, a step's pass over the weights also takes the snapshot, the exchange runs in the
-/// background, and the first step to find it done subtracts d from the weights as they are then.
-/// The period is kept: a step that is due waits for the last exchange, which counts as stall.
+/// A step's pass over the weights also takes the snapshot. With overlap the exchange then runs in
+/// the background, and the first step to find it done subtracts the result from the weights as they
+/// are then. The period is kept: a step that is due waits for the last exchange, which is stall.
 class Exchanger {
  public:
-  /// The replica and the client must outlive this.
+  /// The replica, the client and the layout must outlive this.
   Exchanger(Replica& replica, ElasticClient& client, const Layout& layout,
             const ExchangeSchedule& schedule);
 
-  /// Makes the replica a copy of the center.
-  void adopt_center();
-  void step(Batches& batches);
+  /// Follows the replica's `compute_gradients`.
+  void update(std::span<const GradientRows> rows = {});
   /// Completes what is under way, and trades once more if steps were taken since.
   void settle();
 
+  /// Makes the replica a copy of the center, and forgets what was under way. False if a shard could
+  /// not serve, which leaves the replica unfit to train.
+  bool adopt_center();
+  /// Copies the center into an arena. False if a shard could not serve.
+  bool pull(float* arena);
+  /// Gives the weights to the shards that ask for them.
+  void donate();
+
+  /// Joins the rounds at the next that is open, and gives its number.
+  std::uint64_t enter_rounds();
+  std::uint64_t round() const { return round_; }
+  const ExchangeSchedule& schedule() const { return schedule_; }
+  /// Whether a shard has refused the weights since they were adopted.
+  bool was_refused() const { return refused_; }
   std::uint64_t exchanges() const { return exchanges_; }
   Duration stall() const { return stall_; }
 
  private:
   enum class Stage { kIdle, kFetching, kTrading, kReadyToApply };
 
-  void advance(bool wait);
-  void trade_in_place();
+  void took_snapshot();
+  void launch(bool wait);
+  void collect(bool wait);
+  void complete();
 
   Replica* replica_;
   ElasticClient* client_;
+  const Layout* layout_;
   ExchangeSchedule schedule_;
   std::vector<float*> weights_;
   std::vector<float*> staging_;
+  std::vector<float*> center_copy_;
   Stage stage_ = Stage::kIdle;
   std::uint64_t steps_ = 0;
   std::uint64_t traded_at_ = 0;
+  std::uint64_t round_ = 0;
+  bool refused_ = false;
   std::uint64_t exchanges_ = 0;
   Duration stall_{};
 };

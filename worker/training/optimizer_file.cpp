@@ -1,9 +1,12 @@
 #include "worker/training/optimizer_file.h"
 
+#include <cfloat>
+
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/storage/safetensors.h"
+#include "kernels/cpu/flat.h"
 
 namespace easgd::worker {
 namespace {
@@ -26,6 +29,7 @@ std::vector<Variable> slot_variables(const Layout& layout, const std::vector<Slo
 
 void save_optimizer(const std::string& path, const Layout& layout, Replica& replica) {
   const std::vector<float> state = replica.fetch_state();
+  if (!kernels::cpu::all_within(state.data(), state.size(), FLT_MAX)) return;
   try {
     make_folder(path.substr(0, path.rfind('/')));
     save_tensors(path, slot_variables(layout, replica.slots()), state.data(),

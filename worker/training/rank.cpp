@@ -19,23 +19,27 @@ std::size_t index_of(ElasticPass elastic) {
 
 }  // namespace
 
-Rank::Rank(kernels::Device& device, std::unique_ptr<Model> model, Optimizer& optimizer,
+Rank::Rank(kernels::Device& device, std::unique_ptr<Model> model, const Descent& descent,
            const RankShape& shape, bool first)
     : device_(&device),
       shape_(shape),
       model_(std::move(model)),
-      optimizer_(&optimizer),
-      fused_(dynamic_cast<const FusedOptimizer*>(&optimizer)),
+      descent_(&descent),
       weights_(device, shape.arena_size, first),
       staging_(device, shape.arena_size, first),
       gradients_(device, shape.arena_size),
-      slots_(optimizer.slots().size()),
+      squared_norm_(device, 1),
+      slots_(descent.slots().size()),
       sums_(device, 1),
       sums_arrived_(device.make_event()) {
   state_ = {device, slots_.size() * shape.arena_size};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     slots_[i] = {state_.data() + i * shape.arena_size, shape.arena_size};
   }
+  if (descent.rho() > 0) center_copy_ = {device, shape.arena_size};
+  memory_ = {weights_.device(), gradients(), staging_.device(),
+             center_copy(),     slots_,      squared_norm_.data()};
+  if (!model_) return;
   prepare_model(*model_, device, shape.rows, true);
   while (inputs_.size() < (device.shares_host_memory() ? 1 : kStepsAhead)) add_input();
 }
@@ -49,16 +53,12 @@ void Rank::add_input() {
                    weights_.device(),     gradients(),  &view.scalars->random_key,
                    &sums_.device()->score};
   made.backpropagate = device_->repeatable([this, batch] { model_->run(batch); });
-  if (fused_ == nullptr) return;
+  if (!descent_->is_replayable()) return;
+  const StepTime live{.live_rates = &view.scalars->rates};
   for (const ElasticPass elastic :
        {ElasticPass{false, false}, {true, false}, {false, true}, {true, true}}) {
-    kernels::Update update = pass(elastic);
-    update.rule = fused_->rule();
-    update.gradients = gradients();
-    update.rate = &view.scalars->rate;
-    for (std::size_t i = 0; i < slots_.size(); ++i) update.slots.at(i) = slots_[i].data();
-    made.updates.at(index_of(elastic)) =
-        device_->repeatable([this, update] { device_->update(update); });
+    made.updates.at(index_of(elastic)) = device_->repeatable(
+        [this, live, elastic] { descent_->run(*device_, memory_, live, elastic); });
   }
 }
 
@@ -71,19 +71,12 @@ Rank::Input::View Rank::view_of(std::byte* block) const {
           reinterpret_cast<float*>(block + samples_offset())};
 }
 
-kernels::Update Rank::pass(ElasticPass elastic) const {
-  return {.count = shape_.arena_size,
-          .weights = weights_.device(),
-          .staging = staging_.device(),
-          .elastic = elastic};
-}
-
-void Rank::compute_gradients(Batches& batches, std::int64_t step) {
-  step_ = step;
+void Rank::compute_gradients(Batches& batches, const StepTime& time) {
+  ++turn_;
   const Input& next = input();
   if (!next.consumed->reached()) next.consumed->wait();
   const Input::View host = view_of(next.block.host().data());
-  *host.scalars = {Random(shape_.seed, step).next(), fused_ != nullptr ? fused_->rate(step) : 0};
+  *host.scalars = {Random(shape_.seed, time.number).next(), descent_->rates(time)};
   batches.next(host.samples, {host.labels, static_cast<std::size_t>(shape_.rows)});
 
   next.block.upload(Stream::kInput);
@@ -98,18 +91,19 @@ void Rank::measure_norm() {
   ++enqueued_.norms;
 }
 
-void Rank::update(ElasticPass elastic) {
-  if (fused_ != nullptr) {
+void Rank::update(const StepTime& time, ElasticPass elastic, std::span<const GradientRows> rows) {
+  if (model_ && descent_->is_replayable()) {
     input().updates.at(index_of(elastic))();
   } else {
-    optimizer_->step({weights_.host(), {gradients(), shape_.arena_size}, slots_, step_});
-    apply(elastic);
+    descent_->run(*device_, memory_, time, elastic, rows);
   }
-  input().consumed->record(Stream::kCompute);
+  if (model_) input().consumed->record(Stream::kCompute);
 }
 
-void Rank::apply(ElasticPass elastic) {
-  if (elastic.apply || elastic.snapshot) device_->update(pass(elastic));
+void Rank::reset_measures() {
+  device_->clear(sums_.device(), sizeof(Measures));
+  enqueued_ = requested_ = arrived_ = {};
+  measures(true);
 }
 
 const Measures& Rank::measures(bool wait) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "easgd/model.h"
-#include "easgd/optimizers/fused_optimizer.h"
+#include "easgd/optimizers/descent.h"
 #include "kernels/buffer.h"
 #include "worker/data/batches.h"
 
@@ -32,17 +32,19 @@ struct Measures {
 class Rank {
  public:
   /// Only the first rank of a replica has weights and staging on the host as well. The device and
-  /// the optimizer must outlive it.
-  Rank(kernels::Device& device, std::unique_ptr<Model> model, Optimizer& optimizer,
+  /// the descent must outlive it. Without a model, the caller writes the gradients.
+  Rank(kernels::Device& device, std::unique_ptr<Model> model, const Descent& descent,
        const RankShape& shape, bool first);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
 
   /// It waits only if the device is still busy with the step three before this one.
-  void compute_gradients(Batches& batches, std::int64_t step);
+  void compute_gradients(Batches& batches, const StepTime& time);
   void measure_norm();
-  void update(kernels::ElasticPass elastic);
-  void apply(kernels::ElasticPass elastic);
+  void update(const StepTime& time, kernels::ElasticPass elastic,
+              std::span<const GradientRows> rows);
+  void pass(kernels::ElasticPass elastic) { descent_->pass(*device_, memory_, elastic); }
+  void reset_measures();
   /// The latest that have reached the host; with `wait`, those of every step.
   const Measures& measures(bool wait);
 
@@ -50,6 +52,8 @@ class Rank {
   const kernels::Mirror<float>& weights() const { return weights_; }
   const kernels::Mirror<float>& staging() const { return staging_; }
   float* gradients() const { return gradients_.data(); }
+  /// Null without rho.
+  float* center_copy() const { return center_copy_.data(); }
   /// One arena for each of the optimizer's slots, end to end.
   float* state() const { return state_.data(); }
 
@@ -58,7 +62,7 @@ class Rank {
   struct Input {
     struct Scalars {
       std::uint64_t random_key;
-      float rate;
+      kernels::Rates rates;
     };
     struct View {
       Scalars* scalars;
@@ -76,21 +80,23 @@ class Rank {
   void add_input();
   std::size_t samples_offset() const;
   Input::View view_of(std::byte* block) const;
-  kernels::Update pass(kernels::ElasticPass elastic) const;
-  Input& input() { return inputs_[step_ % inputs_.size()]; }
+
+  Input& input() { return inputs_[turn_ % inputs_.size()]; }
 
   kernels::Device* device_;
   RankShape shape_;
   std::unique_ptr<Model> model_;
-  Optimizer* optimizer_;
-  const FusedOptimizer* fused_;
-  std::int64_t step_ = 0;
+  const Descent* descent_;
+  std::size_t turn_ = 0;
 
   kernels::Mirror<float> weights_;
   kernels::Mirror<float> staging_;
   kernels::Buffer<float> gradients_;
   kernels::Buffer<float> state_;
+  kernels::Buffer<float> center_copy_;
+  kernels::Buffer<double> squared_norm_;
   std::vector<std::span<float>> slots_;
+  DescentMemory memory_;
   /// A ring, so that the host fills one while the device works on others.
   std::vector<Input> inputs_;
 

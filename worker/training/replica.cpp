@@ -1,6 +1,6 @@
 #include "worker/training/replica.h"
 
-#include "easgd/base/random.h"
+#include <algorithm>
 
 namespace easgd::worker {
 namespace {
@@ -12,54 +12,57 @@ constexpr std::int64_t kNormInterval = 16;
 
 }  // namespace
 
-Replica::Replica(Recipe& recipe, DeviceGroup group, std::size_t trainer)
+Replica::Replica(ReplicaSpec spec, DeviceGroup group)
     : group_(std::move(group)),
-      arena_size_(recipe.layout().arena_size()),
-      optimizer_(recipe.make_optimizer()),
-      slots_(optimizer_->slots()),
+      arena_size_(spec.arena_size),
+      descent_(spec.descent),
       staging_event_(group_.devices.front()->make_event()) {
-  const TrainSettings& train = recipe.job().settings.train;
-  Random seeds(train.seed, trainer);
   for (const auto& device : group_.devices) {
-    const RankShape shape{arena_size_, element_count(recipe.sample_shape()),
-                          train.samples_a_step() / static_cast<int>(group_.devices.size()),
-                          seeds.next()};
-    const Rank& rank =
-        ranks_.emplace_back(*device, recipe.make_model(), *optimizer_, shape, ranks_.empty());
+    const RankShape shape{arena_size_, spec.sample_size,
+                          spec.samples_a_step / static_cast<int>(group_.devices.size()),
+                          spec.seeds.next()};
+    const Rank& rank = ranks_.emplace_back(*device, spec.make_model ? spec.make_model() : nullptr,
+                                           *descent_, shape, ranks_.empty());
     weights_.push_back(rank.weights().device());
     gradients_.push_back(rank.gradients());
     staging_.push_back(rank.staging().device());
     state_.push_back(rank.state());
+    center_copies_.push_back(rank.center_copy());
   }
-  std::vector<float> state;
-  for (const Slot& slot : slots_) state.insert(state.end(), arena_size_, slot.initial_value);
-  store_state(state, 0);
+  if (spec.keeps_center_copy || descent_->rho() > 0)
+    center_copy_ = {device(), arena_size_, kernels::Memory::kHost};
+  reset_state();
 }
 
 // Freeing memory waits for its device, which may be waiting for a failed one until the group ends.
 Replica::~Replica() { group_.collective.reset(); }
 
 void Replica::compute_gradients(Batches& batches) {
-  ++steps_;
-  for (Rank& rank : ranks_) rank.compute_gradients(batches, steps_);
+  begin_step();
+  for (Rank& rank : ranks_) rank.compute_gradients(batches, time_);
   if (group_.collective) group_.collective->average(gradients_, arena_size_);
-  if (steps_ % kNormInterval == 1) ranks_.front().measure_norm();
+  if (time_.number % kNormInterval == 1) ranks_.front().measure_norm();
 }
 
-void Replica::update(kernels::ElasticPass elastic) {
+void Replica::update(kernels::ElasticPass elastic, std::span<const GradientRows> rows) {
   if (elastic.apply) hand_out_staging();
   for (Rank& rank : ranks_)
-    rank.update({elastic.apply, elastic.snapshot && &rank == &ranks_.front()});
-  if (!elastic.snapshot) return;
+    rank.update(time_, {elastic.apply, elastic.snapshot && &rank == &ranks_.front()}, rows);
+  if (elastic.snapshot) send_snapshot();
+}
+
+void Replica::pass(kernels::ElasticPass elastic) {
+  if (elastic.apply) hand_out_staging();
+  for (Rank& rank : ranks_)
+    rank.pass({elastic.apply, elastic.snapshot && &rank == &ranks_.front()});
+  if (elastic.snapshot) send_snapshot();
+}
+
+void Replica::send_snapshot() {
   staging_event_->record(Stream::kCompute);
   staging_event_->precede(Stream::kExchange);
   ranks_.front().staging().download(Stream::kExchange);
   staging_event_->record(Stream::kExchange);
-}
-
-void Replica::apply() {
-  hand_out_staging();
-  for (Rank& rank : ranks_) rank.apply({.apply = true});
 }
 
 bool Replica::snapshot_arrived(bool wait) {
@@ -76,6 +79,18 @@ void Replica::store_staging() {
 void Replica::hand_out_staging() {
   staging_event_->precede(Stream::kCompute);
   broadcast(staging_, arena_size_);
+  hand_out_center_copy();
+}
+
+void Replica::hand_out_center_copy() {
+  if (center_copies_.front() == nullptr) return;
+  device().copy(center_copies_.front(), center_copy_.data(), arena_size_ * sizeof(float),
+                Stream::kCompute);
+  broadcast(center_copies_, arena_size_);
+}
+
+void Replica::reset_measures() {
+  for (Rank& rank : ranks_) rank.reset_measures();
 }
 
 Measures Replica::measures(bool wait) {
@@ -99,11 +114,13 @@ void Replica::fetch_weights() {
 void Replica::store_weights() {
   ranks_.front().weights().upload(Stream::kCompute);
   broadcast(weights_, arena_size_);
+  std::copy_n(weights().begin(), center_copy().size(), center_copy().begin());
+  hand_out_center_copy();
   synchronize();
 }
 
 std::vector<float> Replica::fetch_state() {
-  std::vector<float> state(slots_.size() * arena_size_);
+  std::vector<float> state(slots().size() * arena_size_);
   if (state.empty()) return state;
   synchronize();  // A copy to unpinned memory would do this itself, with no deadline.
   device().copy(state.data(), state_.front(), state.size() * sizeof(float), Stream::kCompute);
@@ -112,11 +129,19 @@ std::vector<float> Replica::fetch_state() {
 }
 
 void Replica::store_state(std::span<const float> state, std::int64_t steps) {
-  steps_ = steps;
+  time_.number = steps;
   if (state.empty()) return;
+  synchronize();
   device().copy(state_.front(), state.data(), state.size_bytes(), Stream::kCompute);
   broadcast(state_, state.size());
   synchronize();
+}
+
+void Replica::reset_state() {
+  std::vector<float> state;
+  state.reserve(slots().size() * arena_size_);
+  for (const Slot& slot : slots()) state.insert(state.end(), arena_size_, slot.initial_value);
+  store_state(state, 0);
 }
 
 void Replica::broadcast(std::span<float* const> arrays, std::size_t count) {

@@ -141,8 +141,10 @@ cudnnStatus_t find(int* count, Trial* trials) {
   require(!any_stream_captures(), "algorithms were tried during a capture");
   using Algorithm = decltype(Trial::algo);
   trials[0] = {.algo = Algorithm(0), .status = CUDNN_STATUS_NOT_SUPPORTED};
-  trials[1] = {
-      .algo = Algorithm(1), .status = CUDNN_STATUS_SUCCESS, .mathType = CUDNN_TENSOR_OP_MATH};
+  trials[1] = {.algo = Algorithm(1),
+               .status = CUDNN_STATUS_SUCCESS,
+               .determinism = CUDNN_DETERMINISTIC,
+               .mathType = CUDNN_TENSOR_OP_MATH};
   *count = 2;
   return CUDNN_STATUS_SUCCESS;
 }

@@ -44,7 +44,7 @@ void destroy_stream(cudaStream_t stream) {
 
 std::shared_ptr<Operation> enqueue(cudaStream_t stream, std::function<void()> work,
                                    std::vector<std::shared_ptr<Operation>> after) {
-  require(stream != nullptr, "work went to the legacy stream");
+  if (stream == nullptr) fault("work went to the legacy stream");
   if (stream->capture) {
     require(work && after.empty(), "an event or a collective was used during a capture");
     stream->capture->push_back(std::move(work));

@@ -155,7 +155,7 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
   if (threads == 0 || threads > kMaxThreads || blocks == 0 || grid.y > 65535 || grid.z > 65535) {
     return cudaErrorInvalidConfiguration;
   }
-  require(config.stream != nullptr, "a kernel went to the legacy stream");
+  if (config.stream == nullptr) fault("a kernel went to the legacy stream");
   const int device = config.stream->device;
   if (device != current_device()) return cudaErrorInvalidResourceHandle;
   Dl_info symbol{};

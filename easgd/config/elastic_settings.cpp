@@ -1,0 +1,115 @@
+#include "easgd/config/elastic_settings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "easgd/config/reading.h"
+
+namespace easgd {
+namespace {
+
+constexpr double kPaperBeta = 0.9;
+
+/// In the order of `Algorithm`.
+std::vector<std::string> algorithm_names() {
+  return {"easgd", "easgd_sync", "eamsgd", "downpour", "local_sgd", "diloco", "independent"};
+}
+
+void read_moving_rate(Options& options, ElasticSettings& elastic) {
+  using RateRule = ElasticSettings::RateRule;
+  if (config::is_auto(options, "moving_rate")) {
+    if (elastic.algorithm == Algorithm::kEasgdSync) elastic.rate_rule = RateRule::kPaper;
+  } else if (options.is("moving_rate", "paper")) {
+    elastic.rate_rule = RateRule::kPaper;
+  } else if (options.is("moving_rate", "tensorflow")) {
+    elastic.rate_rule = RateRule::kTensorFlow;
+  } else {
+    elastic.given_rate = config::or_words("auto, paper or tensorflow", [&] {
+      return options.number("moving_rate", {.low = 0, .high = 1, .low_open = true});
+    });
+  }
+}
+
+}  // namespace
+
+ElasticSettings read_elastic(Options options) {
+  ElasticSettings elastic;
+  const std::vector<std::string> names = algorithm_names();
+  const auto chosen =
+      std::find(names.begin(), names.end(), options.choice("algorithm", names, "easgd"));
+  elastic.algorithm = static_cast<Algorithm>(chosen - names.begin());
+  elastic.communication_period = options.integer("communication_period", Range::at_least(1), 10);
+  read_moving_rate(options, elastic);
+  if (options.is("rho", "tensorflow")) {
+    elastic.rho.reset();
+  } else {
+    elastic.rho = config::or_words("tensorflow", [&] {
+      return options.number("rho", {0, 1e30}, 0);
+    });
+  }
+  if (!elastic.is_elastic()) elastic.rho = 0;
+
+  // The resolved config shows another algorithm's key only if the user wrote it.
+  const auto read_for = [&](Algorithm user, const char* key, Range range, double fallback,
+                            double& value) {
+    if (elastic.algorithm != user && !options.has(key)) return;
+    const double given = options.number(key, range, fallback);
+    if (elastic.algorithm == user) value = given;
+  };
+  read_for(Algorithm::kEamsgd, "momentum", Range::fraction(), 0.9, elastic.momentum);
+  read_for(Algorithm::kDiloco, "outer_learning_rate", {1e-6, 10}, 0.7, elastic.outer_learning_rate);
+  read_for(Algorithm::kDiloco, "outer_momentum", {0, 0.9999}, 0.9, elastic.outer_momentum);
+  elastic.overlap = options.flag("overlap", true);
+  options.choice("wire", {"fp32"}, "fp32");
+  if (options.has("weight_limit"))
+    elastic.weight_limit = options.number("weight_limit", {1e-6, 1e30});
+  return elastic;
+}
+
+std::string ElasticSettings::algorithm_name() const {
+  return algorithm_names().at(static_cast<std::size_t>(algorithm));
+}
+
+double ElasticSettings::moving_rate(std::size_t trainers) const {
+  if (rate_rule == RateRule::kGiven || !is_elastic()) return given_rate;
+  if (trainers == 0) {
+    throw InputError(
+        "this elastic.moving_rate depends on the number of workers, which TF_CONFIG does not give; "
+        "set it to a number");
+  }
+  const double paper = kPaperBeta / static_cast<double>(trainers);
+  return rate_rule == RateRule::kPaper ? paper : paper / static_cast<double>(communication_period);
+}
+
+std::string ElasticSettings::describe(std::size_t trainers, double resolved_rho) const {
+  if (algorithm == Algorithm::kIndependent) return "independent, averaged once at the end";
+  std::string text =
+      fmt::format("{}, communication period {}", algorithm_name(), communication_period);
+  if (is_elastic()) text += fmt::format(", moving rate {:.4g}", moving_rate(trainers));
+  return resolved_rho > 0 ? text + fmt::format(", rho {:.4g}", resolved_rho) : text;
+}
+
+std::string ElasticSettings::stability_warning(std::size_t trainers, double rate,
+                                               double resolved_rho) const {
+  if (!is_elastic()) return {};
+  const double eta = rate * (1 + resolved_rho);
+  if (eta >= 2) {
+    return fmt::format(
+        "learning_rate * (1 + rho) is {:.4g}, outside the stability bound of 2; lower one of them",
+        eta);
+  }
+  const auto workers = static_cast<double>(trainers);
+  const bool together = algorithm == Algorithm::kEasgdSync;
+  const double bound =
+      together ? 2 * (2 - eta) / (2 + workers * (2 - eta)) : (4 - 2 * eta) / (4 - eta);
+  const double alpha = moving_rate(trainers);
+  if (together ? alpha < bound : alpha <= bound) return {};
+  return fmt::format(
+      "the moving rate {:.4g} is outside the stability bound of {:.4g} for {} with {}; lower "
+      "elastic.moving_rate",
+      alpha, bound, algorithm_name(),
+      together ? fmt::format("{} workers", trainers) : "this learning rate");
+}
+
+}  // namespace easgd

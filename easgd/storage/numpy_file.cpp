@@ -1,0 +1,128 @@
+#include "easgd/storage/numpy_file.h"
+
+#include <fmt/core.h>
+#include <zip.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+
+namespace easgd {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kExtension = ".npy";
+
+/// What follows `key` in the header, a Python dictionary, up to the character `end`.
+std::string entry_of(std::string_view header, std::string_view key, char end) {
+  const std::size_t colon = header.find(':', header.find(key));
+  if (colon == std::string_view::npos) return {};
+  return trimmed(header.substr(colon + 1, header.find(end, colon) - colon - 1));
+}
+
+std::optional<NumberType> type_of(const std::string& quoted) {
+  if (quoted.size() != 5 || std::string_view("<>|=").find(quoted[1]) == std::string_view::npos)
+    return std::nullopt;
+  const char kind = quoted[2];
+  const std::size_t width = quoted[3] - '0';
+  if ((width != 1 || kind == 'f') && width != 2 && width != 4 && width != 8) return std::nullopt;
+  if (std::string_view("fiub").find(kind) == std::string_view::npos) return std::nullopt;
+  using Kind = NumberType::Kind;
+  return NumberType{kind == 'f'   ? Kind::kFloat
+                    : kind == 'i' ? Kind::kSigned
+                                  : Kind::kUnsigned,
+                    width, quoted[1] == '>'};
+}
+
+class NpzFile final : public ArrayFile {
+ public:
+  explicit NpzFile(const std::string& path)
+      : path_(path), zip_(::zip_open(path.c_str(), ZIP_RDONLY, nullptr), ::zip_discard) {
+    if (!zip_) throw InputError(path + " is damaged: it is not a whole .npz file");
+    for (zip_int64_t index = 0; index < ::zip_get_num_entries(zip_.get(), 0); ++index) {
+      const char* stored = ::zip_get_name(zip_.get(), index, 0);
+      const std::string_view name = stored != nullptr ? stored : "";
+      if (name.ends_with(kExtension))
+        names_.emplace_back(name.substr(0, name.size() - kExtension.size()));
+    }
+    if (names_.empty()) {
+      throw InputError(path +
+                       " holds no NumPy arrays; if it is PyTorch's or Keras's own file, save the "
+                       "weights as safetensors or .npz");
+    }
+  }
+
+  std::vector<std::string> names() const override { return names_; }
+
+  Array read(const std::string& name) override {
+    const std::string place = fmt::format("{}: {}", path_, name);
+    const std::unique_ptr<zip_file_t, decltype(&::zip_fclose)> entry(
+        ::zip_fopen(zip_.get(), (name + std::string(kExtension)).c_str(), 0), ::zip_fclose);
+    if (!entry)
+      throw InputError(fmt::format("{} cannot be read: {}", place, ::zip_strerror(zip_.get())));
+    // It grows with what is really there, whatever size the archive claims.
+    auto content = std::make_shared<std::string>();
+    const std::size_t limit = physical_memory_bytes() / 4;
+    for (zip_int64_t count = 1; count > 0;) {
+      const std::size_t size = content->size();
+      if (size > limit)
+        throw InputError(fmt::format("{} is larger than {}, a quarter of the memory", place,
+                                     format_bytes(static_cast<double>(limit))));
+      content->resize(size + std::clamp<std::size_t>(size, 4096, 1U << 24U));
+      count = ::zip_fread(entry.get(), content->data() + size, content->size() - size);
+      if (count < 0)
+        throw InputError(fmt::format("{} is damaged: {}", place, ::zip_file_strerror(entry.get())));
+      content->resize(size + count);
+    }
+    Array array = parse_npy(*content, place);
+    array.owner = content;
+    return array;
+  }
+
+ private:
+  std::string path_;
+  std::unique_ptr<zip_t, decltype(&::zip_discard)> zip_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+
+Array parse_npy(std::string_view content, const std::string& place) {
+  const auto fail = [&](const std::string& problem) { throw InputError(place + " " + problem); };
+  if (!content.starts_with(kMagic) || content.size() < 12) fail("is not a NumPy array");
+  const std::size_t length_bytes = content[kMagic.size()] == 1 ? 2 : 4;
+  std::uint32_t length = 0;
+  std::memcpy(&length, &content[kMagic.size() + 2], length_bytes);
+  content.remove_prefix(kMagic.size() + 2 + length_bytes);
+  if (length > content.size()) fail("is damaged: its header is cut short");
+  const std::string_view header = content.substr(0, length);
+
+  const std::string descr = entry_of(header, "descr", ',');
+  const auto type = type_of(descr);
+  if (!type)
+    fail(fmt::format("has the dtype {}; save it as plain numbers, such as float32",
+                     printable(descr.substr(0, 40))));
+  Array array{.type = type.value_or(kFloat32),
+              .fortran_order = entry_of(header, "fortran_order", ',').starts_with("True"),
+              .bytes = content.substr(length)};
+  const std::string sides = entry_of(header, "shape", ')');
+  if (!sides.starts_with('(')) fail("is damaged: its header has no shape");
+  for (const std::string& side : split(sides.substr(1), ',')) {
+    std::string digits = trimmed(side);
+    if (digits.ends_with('L')) digits.pop_back();  // As Python 2 wrote them.
+    if (!digits.empty()) array.shape.push_back(parse_integer(digits).value_or(-1));
+  }
+  if (array.shape.size() > 64 || array.byte_count() != array.bytes.size()) {
+    fail(fmt::format("is damaged: it has {} bytes, which is not what its shape calls for",
+                     array.bytes.size()));
+  }
+  return array;
+}
+
+std::unique_ptr<ArrayFile> open_npz(const std::string& path) {
+  return std::make_unique<NpzFile>(path);
+}
+
+}  // namespace easgd

@@ -1,0 +1,135 @@
+#include "easgd/transport/connections.h"
+
+#include <arpa/inet.h>
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <deque>
+#include <future>
+#include <thread>
+
+#include "easgd/base/file.h"
+#include "easgd/base/text.h"
+#include "easgd/protocol/wire.h"
+#include "easgd/transport/frames.h"
+#include "easgd/transport/probe.h"
+
+namespace easgd {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kProbeInterval = 1s;
+
+bool is_v6(const Address& address) { return address.host.find(':') != std::string::npos; }
+
+bool is_numeric(const Address& address) {
+  in_addr unused{};
+  return is_v6(address) || ::inet_pton(AF_INET, address.host.c_str(), &unused) == 1;
+}
+
+}  // namespace
+
+struct Connections::Line {
+  std::atomic<int> borrowed{0};
+  Finding finding;
+  std::future<Finding> probing;
+  Instant next_probe;
+};
+
+struct Connections::State {
+  CoreSharing sharing;
+  Servers servers;
+  std::deque<Line> lines{servers.addresses.size()};
+  Descriptor wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  zmq::context_t context;
+  std::vector<zmq::socket_t> sockets{servers.addresses.size()};
+  std::vector<zmq::pollitem_t> items{servers.addresses.size()};  ///< The sockets, then the wake-up.
+};
+
+Connections::Connections(const Servers& servers)
+    : state_(new State{{CoreSharing::End::kClient, servers.addresses.front().is_loopback()},
+                       servers}) {
+  if (!state_->wakeup) throw Error("cannot make an event descriptor: " + describe_errno(errno));
+  state_->items.push_back({nullptr, state_->wakeup.get(), ZMQ_POLLIN, 0});
+  for (std::size_t shard = 0; shard < servers.addresses.size(); ++shard) {
+    if (is_numeric(servers.addresses[shard])) {
+      state_->lines[shard].finding.numeric = servers.addresses[shard];
+      state_->lines[shard].next_probe = Clock::now() + kProbeInterval;
+    }
+    reconnect(shard);
+  }
+}
+
+Connections::~Connections() = default;
+
+void Connections::reconnect(std::size_t shard) {
+  zmq::socket_t& socket = state_->sockets[shard];
+  socket = frames::make_dealer(state_->context, state_->servers.secret);
+  state_->items[shard] = {socket.handle(), 0, ZMQ_POLLIN, 0};
+  if (const auto& address = state_->lines[shard].finding.numeric) {
+    socket.set(zmq::sockopt::ipv6, is_v6(*address));
+    socket.connect("tcp://" + address->to_string());
+  }
+}
+
+void Connections::look_into(std::size_t shard) {
+  Line& line = state_->lines[shard];
+  if (line.probing.valid()) {
+    if (line.probing.wait_for(0s) != std::future_status::ready) return;
+    Finding found = line.probing.get();
+    // Once a name is withdrawn, its old address may be given to someone else.
+    const bool moved = found.numeric != line.finding.numeric;
+    line.finding = std::move(found);
+    line.next_probe = Clock::now() + kProbeInterval;
+    if (moved) reconnect(shard);
+  } else if (Clock::now() >= line.next_probe) {
+    // Detached, so that a slow name server cannot hold up the process's exit.
+    std::packaged_task<Finding(Address, Secret)> task(probe);
+    line.probing = task.get_future();
+    std::thread(std::move(task), state_->servers.addresses[shard], state_->servers.secret).detach();
+  }
+}
+
+bool Connections::send(std::size_t shard, protocol::Message message) {
+  Line& line = state_->lines[shard];
+  if (auto* payload = protocol::payload_of(message); payload != nullptr && !payload->owner) {
+    ++line.borrowed;
+    payload->owner = {&line.borrowed, [](std::atomic<int>* borrowed) { --*borrowed; }};
+  }
+  if (!frames::send_message(state_->sockets[shard], message, state_->sharing)) {
+    look_into(shard);
+    return false;
+  }
+  line.probing = {};
+  line.finding.trouble.clear();
+  line.next_probe = Clock::now() + kProbeInterval;
+  return true;
+}
+
+std::optional<protocol::Message> Connections::receive(std::size_t shard) {
+  Finding& finding = state_->lines[shard].finding;
+  if (std::exchange(finding.is_final, false)) return protocol::Refusal{finding.trouble};
+  zmq::socket_t& socket = state_->sockets[shard];
+  for (zmq::message_t header; frames::receive_frame(socket, header);) {
+    if (auto message = frames::finish_message(socket, header)) return message;
+  }
+  return std::nullopt;
+}
+
+void Connections::wait(Duration patience) {
+  frames::poll(state_->items, patience);
+  state_->sharing.tick();
+  eventfd_t count = 0;
+  if (state_->items.back().revents != 0) ::eventfd_read(state_->wakeup.get(), &count);
+}
+
+void Connections::wake() { ::eventfd_write(state_->wakeup.get(), 1); }
+
+bool Connections::borrowing(std::size_t shard) const { return state_->lines[shard].borrowed > 0; }
+
+const std::string& Connections::trouble(std::size_t shard) const {
+  return state_->lines[shard].finding.trouble;
+}
+
+}  // namespace easgd

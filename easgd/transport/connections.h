@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "easgd/cluster.h"
+#include "easgd/protocol/messages.h"
+#include "easgd/transport/secret.h"
+
+namespace easgd {
+
+/// Where a job's center is, and what lets one in.
+struct Servers {
+  std::vector<Address> addresses;
+  Secret secret;
+};
+
+/// A client's end: a connection to each shard, made and remade in the background, with its name
+/// looked up afresh. One thread at a time may use it, except for `wake`.
+class Connections {
+ public:
+  explicit Connections(const Servers& servers);
+  /// Returns once ZeroMQ has let go of all borrowed payloads.
+  ~Connections();
+
+  /// False if there is no connection, and the message was dropped.
+  bool send(std::size_t shard, protocol::Message message);
+  /// A server with another secret cannot say so itself, and gets a refusal made up for it.
+  std::optional<protocol::Message> receive(std::size_t shard);
+  /// Starts a connection afresh, dropping what is queued on it.
+  void reconnect(std::size_t shard);
+
+  /// Returns when a message may have come, `wake` was called, or `patience` has passed.
+  void wait(Duration patience);
+  void wake();
+
+  /// Whether ZeroMQ may still read a borrowed payload.
+  bool borrowing(std::size_t shard) const;
+  /// Why there is no connection, if that is known.
+  const std::string& trouble(std::size_t shard) const;
+
+ private:
+  struct Line;
+  struct State;
+
+  void look_into(std::size_t shard);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace easgd

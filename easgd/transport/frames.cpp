@@ -1,0 +1,111 @@
+#include "easgd/transport/frames.h"
+
+#include <algorithm>
+
+#include "easgd/protocol/wire.h"
+
+namespace easgd::frames {
+namespace {
+
+using protocol::Message;
+using protocol::Payload;
+
+/// Smaller frames share ZeroMQ's receive buffer, unaligned, and would keep all of it alive.
+constexpr std::size_t kLeastOwnFrameBytes = 8192;
+
+/// Repeats a call that a signal interrupted.
+template <class Call>
+auto despite_signals(const Call& call) {
+  while (true) {
+    try {
+      return call();
+    } catch (const zmq::error_t& failure) {
+      if (failure.num() != EINTR) throw;
+    }
+  }
+}
+
+Payload adopt(zmq::message_t frame) {
+  const std::size_t size = frame.size() / sizeof(float);
+  if (frame.size() <= kLeastOwnFrameBytes ||
+      reinterpret_cast<std::uintptr_t>(frame.data()) % alignof(float) != 0) {
+    return Payload::copy_of(frame.data(), size);
+  }
+  const auto owner = std::make_shared<zmq::message_t>(std::move(frame));
+  return {owner, owner->data<float>(), size};
+}
+
+}  // namespace
+
+zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, int linger_ms) {
+  zmq::socket_t socket(context, type);
+  socket.set(zmq::sockopt::linger, linger_ms);
+  socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(protocol::kMaxChunkBytes));
+  return socket;
+}
+
+zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret) {
+  zmq::socket_t socket = make_socket(context, zmq::socket_type::dealer, 0);
+  socket.set(zmq::sockopt::immediate, true);
+  socket.set(zmq::sockopt::connect_timeout, 5000);
+  if (secret) {
+    socket.set(zmq::sockopt::curve_serverkey, secret.public_key());
+    socket.set(zmq::sockopt::curve_publickey, secret.public_key());
+    socket.set(zmq::sockopt::curve_secretkey, secret.secret_key());
+  }
+  return socket;
+}
+
+bool send_frame(zmq::socket_t& socket, zmq::message_t&& frame, bool more) {
+  const auto flags =
+      zmq::send_flags::dontwait | (more ? zmq::send_flags::sndmore : zmq::send_flags::none);
+  return despite_signals([&] { return socket.send(frame, flags).has_value(); });
+}
+
+bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
+  return despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait).has_value(); });
+}
+
+bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing) {
+  Payload* payload = protocol::payload_of(message);
+  const bool has_payload = payload != nullptr && payload->size > 0;
+  const std::string header = protocol::encode_header(message);
+  if (!send_frame(socket, {header.data(), header.size()}, has_payload)) return false;
+  if (!has_payload) return true;
+  struct Loan {
+    std::shared_ptr<void> owner;
+    CoreSharing* sharing;
+  };
+  zmq::free_fn* let_go = [](void* /*data*/, void* hint) {
+    const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
+    loan->sharing->note_io_thread();
+  };
+  const std::size_t bytes = payload->size * sizeof(float);
+  sharing.note_payload(bytes);
+  return send_frame(
+      socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}}, false);
+}
+
+std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header) {
+  std::optional<Message> message = protocol::decode_header(header.to_string_view());
+  for (bool more = header.more(); more;) {
+    zmq::message_t frame;
+    more = receive_frame(socket, frame) && frame.more();
+    Payload* payload = message ? protocol::payload_of(*message) : nullptr;
+    if (payload == nullptr || more || frame.size() % sizeof(float) != 0) {
+      message.reset();
+    } else {
+      *payload = adopt(std::move(frame));
+    }
+  }
+  return message;
+}
+
+void poll(std::vector<zmq::pollitem_t>& items, Duration patience) {
+  const auto limit = std::chrono::ceil<std::chrono::milliseconds>(std::max(patience, Duration{}));
+  if (zmq_poll(items.data(), static_cast<int>(items.size()), limit.count()) < 0 && errno != EINTR) {
+    throw zmq::error_t();
+  }
+}
+
+}  // namespace easgd::frames

@@ -1,0 +1,32 @@
+#pragma once
+
+// What both ends do with ZeroMQ's sockets. Nothing here blocks without a deadline: what cannot be
+// sent at once is dropped, as the protocol allows, and so is whatever arrives malformed.
+
+#include <zmq.hpp>
+
+#include <optional>
+#include <vector>
+
+#include "easgd/protocol/messages.h"
+#include "easgd/transport/core_sharing.h"
+#include "easgd/transport/secret.h"
+
+namespace easgd::frames {
+
+zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, int linger_ms);
+/// Not yet connected. It queues nothing for a peer that is away.
+zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret);
+
+bool send_frame(zmq::socket_t& socket, zmq::message_t&& frame, bool more);
+bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
+
+/// The payload is not copied.
+bool send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing);
+/// Reads the rest of the message that `header` starts.
+std::optional<protocol::Message> finish_message(zmq::socket_t& socket,
+                                                const zmq::message_t& header);
+
+void poll(std::vector<zmq::pollitem_t>& items, Duration patience);
+
+}  // namespace easgd::frames

@@ -1,0 +1,84 @@
+#include "easgd/transport/listener.h"
+
+#include <array>
+
+#include "easgd/transport/frames.h"
+#include "easgd/transport/listen.h"
+
+namespace easgd {
+namespace {
+
+/// Answers ZeroMQ's question whether to admit a client (ZAP, RFC 27).
+void judge_clients(zmq::socket_t& gate, const std::string& public_key) {
+  for (zmq::message_t first; frames::receive_frame(gate, first);) {
+    std::vector<std::string> question{first.to_string()};
+    for (zmq::message_t frame;
+         (question.size() == 1 ? first : frame).more() && frames::receive_frame(gate, frame);) {
+      question.push_back(frame.to_string());
+    }
+    question.resize(7);
+    const std::string& key = question[6];
+    std::array<char, 41> text{};
+    if (key.size() == 32)
+      zmq_z85_encode(text.data(), reinterpret_cast<const std::uint8_t*>(key.data()), key.size());
+    const std::array<std::string, 6> answer{"1.0", question[1],
+                                            public_key == text.data() ? "200" : "400"};
+    for (const std::string& part : answer) {
+      frames::send_frame(gate, {part.data(), part.size()}, &part != &answer.back());
+    }
+  }
+}
+
+}  // namespace
+
+struct Listener::State {
+  CoreSharing sharing;
+  std::string public_key;
+  zmq::context_t context;
+  zmq::socket_t gate;
+  zmq::socket_t socket = frames::make_socket(context, zmq::socket_type::router, 500);
+  std::vector<zmq::pollitem_t> items{{socket.handle(), 0, ZMQ_POLLIN, 0}};
+};
+
+Listener::Listener(Descriptor socket, const Secret& secret)
+    : state_(new State{{CoreSharing::End::kServer, address_of(socket).is_loopback()},
+                       secret.public_key()}) {
+  if (secret) {
+    state_->gate = frames::make_socket(state_->context, zmq::socket_type::rep, 0);
+    state_->gate.bind("inproc://zeromq.zap.01");
+    state_->items.push_back({state_->gate.handle(), 0, ZMQ_POLLIN, 0});
+    state_->socket.set(zmq::sockopt::zap_domain, "easgd");
+    state_->socket.set(zmq::sockopt::curve_server, true);
+    state_->socket.set(zmq::sockopt::curve_secretkey, secret.secret_key());
+  }
+  // The connections of clients that vanished would otherwise stay for good.
+  state_->socket.set(zmq::sockopt::tcp_keepalive, 1);
+  state_->socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
+  state_->socket.set(zmq::sockopt::use_fd, socket.release());
+  state_->socket.bind("tcp://127.0.0.1:*");  // With a descriptor, only the scheme is used.
+}
+
+Listener::~Listener() = default;
+
+void Listener::serve(Duration patience, const Handler& handler) {
+  constexpr int kMostAtOnce = 256;
+  zmq::socket_t& socket = state_->socket;
+  frames::poll(state_->items, patience);
+  state_->sharing.tick();
+  if (state_->gate) judge_clients(state_->gate, state_->public_key);
+  for (int served = 0; served < kMostAtOnce; ++served) {
+    zmq::message_t route;
+    zmq::message_t header;
+    if (!frames::receive_frame(socket, route) || !frames::receive_frame(socket, header)) return;
+    if (auto message = frames::finish_message(socket, header))
+      handler(std::move(*message), route.to_string());
+  }
+}
+
+void Listener::send(const std::string& route, protocol::Message message) {
+  if (frames::send_frame(state_->socket, {route.data(), route.size()}, true)) {
+    frames::send_message(state_->socket, message, state_->sharing);
+  }
+}
+
+}  // namespace easgd

@@ -1,0 +1,44 @@
+#include "ps/handshake.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "easgd/base/text.h"
+
+namespace easgd::ps {
+
+std::optional<std::string> wrong_server(const protocol::JobShape& theirs, std::uint32_t index,
+                                        std::uint32_t count) {
+  if (theirs.shard_index == index && (count == 0 || theirs.shard_count == count))
+    return std::nullopt;
+  return fmt::format(
+      "it expects server {} of {}, but this is server {}{}; give every task the same cluster",
+      theirs.shard_index, theirs.shard_count, index,
+      count == 0 ? "" : fmt::format(" of {}", count));
+}
+
+std::optional<std::string> wrong_job(const protocol::JobShape& theirs,
+                                     const protocol::JobShape& job) {
+  if (auto problem = wrong_server(theirs, job.shard_index, job.shard_count)) return problem;
+  if (theirs.terms != job.terms) {
+    const std::vector<std::string> given = split(theirs.terms, '\n');
+    const std::vector<std::string> wanted = split(job.terms, '\n');
+    const auto [own, jobs] =
+        std::mismatch(given.begin(), given.end(), wanted.begin(), wanted.end());
+    if (own == given.end() || jobs == wanted.end()) return "it is from another kind of job";
+    const std::size_t mark = own->find('=');
+    return fmt::format(
+        "its {} differs from the job's ({}, against {}); give every task the same config",
+        own->substr(0, mark), own->substr(mark + 1), jobs->substr(jobs->find('=') + 1));
+  }
+  if (theirs.trainers != job.trainers && theirs.trainers != 0 && job.trainers != 0) {
+    return fmt::format("its cluster has {} workers, but the job's has {}; give every task the same",
+                       theirs.trainers, job.trainers);
+  }
+  if (theirs.shard_size == job.shard_size) return std::nullopt;
+  return fmt::format("it has {} weights for this server, but the job has {}", theirs.shard_size,
+                     job.shard_size);
+}
+
+}  // namespace easgd::ps

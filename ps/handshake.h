@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "easgd/protocol/messages.h"
+
+namespace easgd::ps {
+
+/// Why a client cannot be served by server `index` of `count`, if so. A count of 0 is unknown.
+std::optional<std::string> wrong_server(const protocol::JobShape& theirs, std::uint32_t index,
+                                        std::uint32_t count);
+
+/// Why a client cannot be part of a job, if so.
+std::optional<std::string> wrong_job(const protocol::JobShape& theirs,
+                                     const protocol::JobShape& job);
+
+}  // namespace easgd::ps

@@ -1,0 +1,108 @@
+// The half of a shard that serves tensors.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "easgd/base/text.h"
+#include "kernels/cpu/flat.h"
+#include "ps/shard.h"
+
+namespace easgd::ps {
+
+using protocol::Operation;
+
+void Shard::on_request(protocol::Request request, const Route& from, Instant now,
+                       ShardEffects& out) {
+  if (request.epoch != options_.epoch || request.generation != generation_) return;
+  Seat* sender = seat(request.sender.rank);
+  if (sender == nullptr || !sender->renew(request.sender.incarnation, now)) return;
+  heard_at_ = now;
+  ReplyLog& log = sender->replies;
+  log.acknowledge(request.acked);
+  if (log.has_seen(request.sequence)) {
+    ++load_.repeats;
+    if (auto reply = log.reply_to(request.sequence)) out.messages.emplace_back(from, *reply);
+    return;
+  }
+  const bool trades = protocol::is_trade(request.operation);
+  const bool allowed = (request.operation == Operation::kSeed || filling_.is_done()) &&
+                       (!trades || request.sender.rank < protocol::kEvaluatorRank);
+  if (!allowed || !center_.can_serve(request) || !log.admit(request, credit_bytes())) return;
+
+  const bool refused =
+      !kernels::cpu::all_within(request.payload.data, request.payload.size, state_.weight_limit);
+  if (refused) {
+    ++load_.refusals;
+    out.warnings.push_back(
+        fmt::format("refused weights from {}: they are not finite, or beyond {:g}",
+                    sender->device(), state_.weight_limit));
+  }
+  const bool in_round = trades && request.round > 0;
+  Pending pending{std::move(request), from, refused};
+  const auto answer = [&](std::vector<Pending> group, bool late) {
+    serve(std::move(group), late, out);
+  };
+  if (in_round) return rounds_.add(std::move(pending), roster_, now, answer);
+  answer({std::move(pending)}, true);
+  if (!filling_.is_done()) review(now, out);
+}
+
+void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
+  std::vector<protocol::Request*> trades;
+  for (Pending& each : group) {
+    protocol::Request& request = each.request;
+    if (each.refused) continue;
+    if (request.operation == Operation::kPull) {
+      request.payload = center_.pull(request);
+    } else if (request.operation != Operation::kSeed) {
+      trades.push_back(&request);
+    } else if (const auto earlier = filling_.take(request)) {
+      center_.seed(request, *earlier);
+    }
+  }
+  if (!trades.empty()) center_.trade(trades, late);
+
+  for (Pending& each : group) {
+    protocol::Request& request = each.request;
+    ++load_.requests;
+    load_.bytes += request.count * sizeof(float);
+    protocol::Reply reply{request.sequence, each.refused};
+    // A trade's reply is built in the request's own frame.
+    if (!each.refused && request.operation != Operation::kSeed)
+      reply.payload = std::move(request.payload);
+    out.messages.emplace_back(each.route,
+                              seat(request.sender.rank)->replies.keep(std::move(reply)));
+  }
+}
+
+void Shard::review(Instant now, ShardEffects& out) {
+  rounds_.review(roster_, now, [&](std::vector<Pending> group, bool late) {
+    serve(std::move(group), late, out);
+  });
+  if (generation_ == 0 || filling_.is_done()) return;
+  filling_.review(roster_, now);
+  if (!filling_.is_done()) return;
+  out.notes.push_back(fmt::format("holding {} of the center, from {}",
+                                  format_bytes(static_cast<double>(load_.center_bytes)),
+                                  filling_.sources()));
+}
+
+std::size_t Shard::chunk_bytes() const {
+  constexpr std::size_t kAssumedTrainers = 127;
+  const std::size_t clients = (roster_.is_open() ? kAssumedTrainers : shape_.trainers) + 1;
+  return std::min(options_.buffer_bytes / clients / 2, options_.max_chunk_bytes);
+}
+
+std::size_t Shard::credit_bytes() const {
+  return std::clamp(options_.buffer_bytes / (roster_.seats().size() + 1), chunk_bytes(),
+                    options_.max_credit_bytes);
+}
+
+std::size_t Shard::held_bytes() const {
+  std::size_t bytes = chief_.replies.bytes();
+  for (const Seat& each : roster_.seats()) bytes += each.replies.bytes();
+  return bytes;
+}
+
+}  // namespace easgd::ps

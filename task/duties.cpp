@@ -1,0 +1,71 @@
+#include "task/duties.h"
+
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "easgd/transport/listen.h"
+#include "ps/server.h"
+
+namespace easgd::task {
+namespace {
+
+/// Kubeflow's dynamic form does not tell worker 0 whether there is a chief, so it looks for one.
+bool finds_a_dedicated_chief(const worker::Plan& plan) {
+  const NetworkSettings& network = plan.job().settings.network;
+  log::info("TF_CONFIG does not say whether the job has a chief; looking for one");
+  const auto client = plan.connect(protocol::kObserverRank);
+  client->require("the first server", network.timeout, [&](const CenterView& /*view*/) {
+    return client->statuses().front().epoch != 0 || stop_requested();
+  });
+  const auto seen = client->await(
+      network.lease, [](const CenterView& v) { return v.generation != 0 || stop_requested(); });
+  return seen && seen->state.dedicated_chief;
+}
+
+}  // namespace
+
+Duties::Duties(worker::Plan& plan, const std::optional<std::string>& fresh_name) {
+  const Job& job = plan.job();
+  const std::stop_token abandoned = abandon_.source.get_token();
+  if (job.settings.run_dir) run_.emplace(*job.settings.run_dir);
+  if (job.roles.serves(job.task)) {
+    const Secret secret = job.secret();
+    Descriptor socket = ps::listen_as(job, secret);
+    if (job.address().port == 0) plan.set_own_address(address_of(socket));
+    serving_ = std::async(std::launch::async, ps::serve, ps::shard_options(job), std::move(socket),
+                          secret, abandoned);
+  }
+  const bool is_provisional = job.roles.is_open && !job.roles.has_dedicated_chief();
+  if (job.task != job.roles.chief || (is_provisional && finds_a_dedicated_chief(plan))) return;
+
+  if (!run_ && fresh_name) run_ = RunDirectory::make_fresh(*fresh_name);
+  for (const std::string& line : plan.warnings()) log::warning(line);
+  leading_ = std::async(std::launch::async, [this, abandoned, &chief = chief_.emplace(plan, run_)] {
+    const std::shared_ptr<void> at_exit(nullptr, [&](void* /*unused*/) { chief_ended_ = true; });
+    return chief.run(abandoned);
+  });
+}
+
+bool Duties::should_stop() const { return stop_requested() || chief_ended_; }
+
+ExitCode Duties::finish(const std::function<ExitCode()>& work) {
+  std::exception_ptr failure;
+  ExitCode code = ExitCode::kFinished;
+  try {
+    code = work();
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& own) {
+    failure = std::current_exception();
+    // Said now if the chief goes on, which may be for hours.
+    if (leading_.valid() &&
+        leading_.wait_for(std::chrono::seconds(2)) != std::future_status::ready) {
+      log::error(own.what());
+    }
+  }
+  if (leading_.valid()) code = leading_.get();
+  if (failure) std::rethrow_exception(failure);
+  if (serving_.valid()) serving_.get();
+  return code;
+}
+
+}  // namespace easgd::task

@@ -1,0 +1,47 @@
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "easgd/worker.h"
+#include "task/duties.h"
+#include "worker/chief/evaluator.h"
+#include "worker/training/trainer.h"
+
+namespace easgd {
+namespace {
+
+ExitCode run(const std::vector<std::string>& arguments, const Registries& registries) {
+  const Usage usage{"easgd-worker", "CONFIG", "Runs one worker, chief or evaluator of a cluster.",
+                    "easgd-worker job.yaml --task-index 0", task_flags()};
+  const auto flags = Flags::parse(usage, arguments);
+  if (!flags) return ExitCode::kFinished;
+  catch_stop_signals();
+  prepare_for_traffic();
+  worker::Recipe recipe(join_job(*flags, "worker"), registries);
+  const Job& job = recipe.job();
+  if (job.settings.placement.log_device_placement) {
+    for (const std::string& line : recipe.layout().describe()) log::info(line);
+  }
+  // The chief goes on to check the settings, and to tell any servers that wait.
+  if (job.task != job.roles.chief && job.is_over()) return ExitCode::kFinished;
+
+  std::optional<Dataset> data;
+  if (job.roles.rank_of(job.task)) {
+    recipe.check_memory(1);
+    data = recipe.load(Split::kTrain);
+  }
+  task::Duties duties(recipe, flags->operand());
+  if (duties.run() && !job.settings.run_dir)
+    log::copy_to(duties.run()->log_file(short_name(job.task)));
+  return duties.finish([&] {
+    if (job.task.job == "evaluator") return worker::run_evaluator(recipe, duties.run());
+    if (!data) return ExitCode::kFinished;
+    return worker::train(recipe, *data, duties.run(), [&] { return duties.should_stop(); });
+  });
+}
+
+}  // namespace
+
+int worker_main(int argc, const char* const* argv, const Registries& registries) {
+  return run_program([&] { return run({argv + 1, argv + argc}, registries); });
+}
+
+}  // namespace easgd

@@ -1,0 +1,86 @@
+#include "test/fuzz/targets.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "easgd/cluster/roles.h"
+#include "easgd/protocol/wire.h"
+#include "easgd/storage/checkpoints.h"
+#include "easgd/storage/numpy_file.h"
+#include "ps/shard.h"
+
+namespace easgd::test {
+namespace {
+
+/// Headers for one shard, each after its length in two bytes. A request gets a payload that fits.
+bool frames(std::string_view bytes) {
+  Instant now{std::chrono::hours(1)};
+  ps::Shard shard({.epoch = 1, .max_center_bytes = 1 << 16}, now);
+  while (bytes.size() > 2) {
+    const std::string_view header = bytes.substr(
+        2, static_cast<std::uint8_t>(bytes[0]) + 256 * static_cast<std::uint8_t>(bytes[1]));
+    bytes.remove_prefix(2 + header.size());
+    auto message = protocol::decode_header(header);
+    if (!message) continue;
+    if (auto* request = std::get_if<protocol::Request>(&*message);
+        request != nullptr && request->operation != protocol::Operation::kPull &&
+        request->count < 4096) {
+      request->payload =
+          protocol::Payload::copy_of(std::vector(request->count, 1.0F).data(), request->count);
+    }
+    ps::ShardEffects effects;
+    shard.receive(std::move(*message), "peer", now += std::chrono::milliseconds(200), effects);
+    for (const auto& answer : effects.messages)
+      protocol::decode_header(protocol::encode_header(answer.second)).value();
+    shard.end(now);
+  }
+  return shard.load().requests > 2;
+}
+
+/// A manifest, a zero byte, and the center.
+bool checkpoint(std::string_view bytes) {
+  const auto folder =
+      std::filesystem::temp_directory_path() / ("easgd-fuzz-" + std::to_string(::getpid()));
+  std::filesystem::create_directories(folder / "00000001");
+  const std::shared_ptr<void> remove(
+      nullptr, [&](void* /*unused*/) { std::filesystem::remove_all(folder); });
+  const std::size_t cut = std::min(bytes.find('\0'), bytes.size());
+  std::ofstream(folder / "00000001/manifest.json") << bytes.substr(0, cut);
+  std::ofstream(folder / "00000001/center.safetensors")
+      << bytes.substr(std::min(cut + 1, bytes.size()));
+  VariableRegistry variables;
+  variables.get_variable("w", {2, 4}, {.channels_last = 2});
+  std::vector<float> center(variables.arena_size());
+  return Checkpoints(folder).load(variables.variables(), center.data()).has_value();
+}
+
+bool cluster(std::string_view text) {
+  const bool is_json = text.find('{') != std::string_view::npos;
+  return Roles(is_json ? parse_tf_config(text) : ClusterDescription{parse_cluster_spec(text)},
+               false)
+             .chief.index == 0;
+}
+
+bool numpy(std::string_view bytes) { return !parse_npy(bytes, "input").floats().empty(); }
+
+}  // namespace
+
+std::map<std::string, FuzzTarget> fuzz_targets() {
+  const auto guarded = [](bool (*target)(std::string_view)) {
+    return [target](std::string_view bytes) {
+      try {
+        return target(bytes);
+      } catch (const InputError&) {
+        return false;
+      }
+    };
+  };
+  return {{"frames", frames},
+          {"checkpoint", guarded(checkpoint)},
+          {"cluster", guarded(cluster)},
+          {"numpy", guarded(numpy)}};
+}
+
+}  // namespace easgd::test

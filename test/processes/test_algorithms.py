@@ -1,0 +1,63 @@
+import pytest
+from cluster import Cluster, stop_all
+from conftest import ENDLESS, SYNTHETIC, wait_for
+
+ALGORITHMS = ["easgd", "easgd_sync", "eamsgd", "downpour", "local_sgd", "diloco", "independent"]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_algorithm_learns_and_meets_the_budget(lab, algorithm):
+    lab.train(
+        "--workers=3", f"--set=elastic.algorithm={algorithm}", "--set=train.steps=901"
+    ).finish()
+    summary = lab.summary()
+    assert (summary["algorithm"], summary["steps"]) == (algorithm, 901)
+    assert summary["eval"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("algorithm", ["easgd", "downpour", "diloco"])
+def test_deterministic_runs_give_the_same_bits(lab, algorithm):
+    def model(name, *more):
+        settings = [
+            "train={steps: 500, deterministic: true}",
+            f"elastic.algorithm={algorithm}",
+            *more,
+        ]
+        lab.train(
+            "--workers=3", f"--run-dir={name}", *(f"--set={each}" for each in settings)
+        ).finish()
+        return (lab.folder / name / "model.safetensors").read_bytes()
+
+    assert model("first") == model("second") != model("other", "train.seed=2")
+
+
+def test_a_synchronous_job_goes_on_without_a_dead_worker_and_takes_it_back(lab):
+    cluster = Cluster(lab, ENDLESS, "--set=elastic.algorithm=diloco")
+    tasks = cluster.start_all()
+    cluster.wait_for_steps(1)
+    tasks[3].popen.kill()
+    wait_for(lambda: cluster.worker(1)["state"] == "silent")
+    cluster.wait_for_steps(0)
+    tasks[1].popen.kill()
+    tasks[1].popen.wait()
+    tasks[1], tasks[3] = cluster.start("ps-1"), cluster.start("worker-1")
+    cluster.wait_for_steps(1)
+    stop_all(tasks)
+    assert lab.summary()["eval"]["accuracy"] > 0.9
+
+
+def test_tensorflows_settings_are_resolved_and_logged(lab):
+    changes = ["--set=elastic={moving_rate: tensorflow, rho: tensorflow}", "--set=train.steps=50"]
+    assert "moving rate 0.045, rho 0.45" in lab.train(*changes).finish()
+    assert "moving rate 0.045, rho 0.45" in (lab.run_dir / "logs/worker-1.log").read_text()
+
+
+def test_unstable_or_idle_settings_draw_warnings(lab):
+    unstable = ["--workers=8", "--set=elastic={algorithm: easgd_sync, moving_rate: 0.3}"]
+    assert (
+        "outside the stability bound" in lab.start("easgd", "plan", SYNTHETIC, *unstable).finish()
+    )
+    assert "outside the stability bound" in lab.train(*unstable, "--set=train.steps=8").finish()
+    few = lab.start("easgd", "plan", SYNTHETIC, "--workers=100").finish()
+    assert "only 20 steps and 2 exchanges" in few
+    assert "warning" not in lab.start("easgd", "plan", SYNTHETIC).finish()

@@ -1,0 +1,54 @@
+# The protocol's code and tests again under AddressSanitizer and ThreadSanitizer, and the fuzzer.
+# What is not listed comes unchecked from the ordinary libraries.
+
+set(protocol_sources
+  kernels/cpu/flat.cpp easgd/protocol/messages.cpp easgd/protocol/wire.cpp
+  easgd/client/center_view.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
+  easgd/client/shard_transfer.cpp easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
+  easgd/transport/frames.cpp easgd/transport/listener.cpp easgd/transport/probe.cpp
+  ps/budget.cpp ps/center.cpp ps/filling.cpp ps/handshake.cpp ps/reply_log.cpp ps/roster.cpp
+  ps/rounds.cpp ps/seat.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
+set(parser_sources
+  easgd/base/text.cpp easgd/cluster/address.cpp easgd/cluster/roles.cpp easgd/cluster/sources.cpp
+  easgd/cluster/tf_config.cpp easgd/storage/array_file.cpp easgd/storage/checkpoints.cpp
+  easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp test/fuzz/targets.cpp)
+set(protocol_tests
+  test/support/checks.cpp test/support/live_center.cpp test/support/sim_cluster.cpp
+  test/unit/exchange_test.cpp test/unit/membership_test.cpp test/unit/recovery_test.cpp
+  test/unit/rounds_test.cpp)
+
+function(sanitized_program target sanitizers)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE easgd_core fmt::fmt nlohmann_json::nlohmann_json
+    third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq)
+  target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS
+                             EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_options(${target} PRIVATE -Og -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
+if(EASGD_FUZZ)
+  sanitized_program(easgd-fuzz fuzzer,address,undefined
+                    ${protocol_sources} ${parser_sources} test/fuzz/entry.cpp)
+endif()
+
+if(NOT EASGD_SANITIZE)
+  add_test(NAME sanitizers COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: needs -DEASGD_SANITIZE=ON")
+  set_tests_properties(sanitizers PROPERTIES LABELS sanitizers SKIP_REGULAR_EXPRESSION "SKIPPED")
+  return()
+endif()
+
+sanitized_program(easgd-tests-asan address
+                  ${protocol_sources} ${parser_sources} ${protocol_tests} test/fuzz/replay_test.cpp)
+sanitized_program(easgd-tests-tsan thread ${protocol_sources} ${protocol_tests})
+foreach(kind asan tsan)
+  target_link_libraries(easgd-tests-${kind} PRIVATE Catch2::Catch2WithMain)
+  # g++ 12's sanitizers cannot start under the widest address randomization of newer kernels.
+  add_test(NAME sanitizers.${kind} COMMAND sh -c
+           "if setarch -R true; then exec setarch -R \"$0\"; fi; exec \"$0\""
+           $<TARGET_FILE:easgd-tests-${kind}>)
+  set_tests_properties(sanitizers.${kind} PROPERTIES LABELS sanitizers TIMEOUT 600
+    ENVIRONMENT "TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan.supp")
+endforeach()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "easgd/data.h"
+
+namespace easgd::worker {
+
+std::unique_ptr<DataSource> make_idx_source(Options& options);
+std::unique_ptr<DataSource> make_synthetic_source(Options& options);
+
+}  // namespace easgd::worker

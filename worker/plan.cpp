@@ -1,0 +1,70 @@
+#include "worker/plan.h"
+
+#include <fmt/core.h>
+
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+
+namespace easgd::worker {
+
+void Plan::complete(const VariableRegistry& variables, std::unique_ptr<Optimizer> inner,
+                    const Options& optimizer) {
+  layout_.emplace(variables, job_.settings.placement.policy, job_.roles.servers);
+  descent_.emplace(std::move(inner), optimizer, variables, job_.settings.elastic, moving_rate());
+  warm_start_.emplace(job_.config.section("train"), variables.variables());
+  job_.config.reject_unknown();
+  const TrainSettings& train = job_.settings.train;
+  if (descent_->schedule().needs_budget() && !train.steps && !train.epochs) {
+    optimizer.fail("schedule", "needs `decay_steps`, because train.steps is not set");
+  }
+}
+
+std::string Plan::describe() const {
+  return job_.settings.elastic.describe(job_.roles.trainer_count(), descent().rho());
+}
+
+std::vector<std::string> Plan::warnings() const {
+  const ElasticSettings& elastic = job_.settings.elastic;
+  std::vector<std::string> lines{elastic.stability_warning(
+      job_.roles.trainer_count(), descent().plain_rate(), descent().rho())};
+  const auto* fused = dynamic_cast<const FusedOptimizer*>(&descent().inner());
+  if (fused != nullptr && std::holds_alternative<kernels::Ftrl>(fused->spec().rule) &&
+      job_.roles.trainer_count() != 1) {
+    lines.emplace_back(
+        "ftrl recomputes each weight from its own state, which undoes every exchange, so workers "
+        "learn nothing from each other; set elastic.rho, or use adagrad");
+    if (descent().rho() > 0) lines.pop_back();
+  }
+  std::erase(lines, "");
+  return lines;
+}
+
+std::unique_ptr<ElasticClient> Plan::connect(std::uint32_t rank) const {
+  const Settings& settings = job_.settings;
+  // Periods, optimizers and seeds may differ between tasks.
+  const std::string terms =
+      fmt::format("network.job_name=\"{}\"\nelastic.algorithm={}\ntrain.deterministic={}\n{}",
+                  printable(settings.network.job_name), settings.elastic.algorithm_name(),
+                  settings.train.deterministic, terms_);
+
+  return std::make_unique<ElasticClient>(
+      LinkOptions{{rank, fresh_id()},
+                  static_cast<std::uint32_t>(job_.roles.trainer_count()),
+                  device_name_.empty() ? job_.task.device().to_string() : device_name_,
+                  terms,
+                  settings.network.timeout,
+                  settings.network.lease},
+      layout(), job_.servers());
+}
+
+std::vector<std::string> Plan::first_weights(float* arena) {
+  initialize(arena);
+  return warm_start_->apply(arena);
+}
+
+std::uint64_t Plan::steps_left(const protocol::Work& done) {
+  const auto& steps = job_.settings.train.steps;
+  return steps ? *steps - std::min(*steps, done.steps) : protocol::kNoBudget;
+}
+
+}  // namespace easgd::worker

@@ -1,0 +1,329 @@
+#include "worker/training/member.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "worker/training/optimizer_file.h"
+
+namespace easgd::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Activity;
+using protocol::Outcome;
+using protocol::Phase;
+
+constexpr int kMostStrikes = 3;
+/// Steps without diverging that wipe the strikes out.
+constexpr std::uint64_t kHealthySteps = 500;
+/// How long a worker that was told to stop stays for the last checkpoint.
+constexpr Duration kStayWhenStopping = 25s;
+
+}  // namespace
+
+Member::Member(const Plan& plan, Replica& replica, const std::optional<RunDirectory>& run,
+               Hooks hooks)
+    : plan_(plan),
+      job_(plan.job()),
+      replica_(replica),
+      hooks_(std::move(hooks)),
+      rank_(job_.roles.rank_of(job_.task).value()),
+      client_(plan.connect(static_cast<std::uint32_t>(rank_))),
+      exchanger_(replica, *client_, plan.layout(), schedule_of(plan, rank_)) {
+  if (run) optimizer_file_ = run->optimizer_file(short_name(job_.task));
+}
+
+CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& ready) {
+  const NetworkSettings& network = job_.settings.network;
+  return client_->require(awaited, network.timeout + network.lease, [&](const CenterView& view) {
+    if (view.wants_weights && presence_.has_weights && !is_spoilt()) exchanger_.donate();
+    return ready(view);
+  });
+}
+
+bool Member::join() {
+  presence_ = {};
+  client_->announce(presence_, true);
+  const auto stopped = [&](const CenterView& v) {
+    return (v.confirmed && v.ending()) || hooks_.should_stop();
+  };
+  client_->require(
+      "the chief to open the job", job_.settings.network.timeout,
+      [&](const CenterView& v) { return (v.confirmed && v.generation != 0) || stopped(v); });
+  const CenterView view =
+      wait_for("an earlier process with this task's index to fall silent, and for every server",
+               [&](const CenterView& v) {
+                 return (v.admitted && v.whole && v.generation != 0) || stopped(v);
+               });
+  if (stopped(view)) return false;
+
+  presence_ = {.generation = view.generation, .work = view.rank_work, .orders = view.state};
+  client_->announce(presence_, true);
+  if (!adopt_center()) return false;
+  const std::uint64_t samples =
+      view.state.earlier.samples / std::max<std::size_t>(job_.roles.trainer_count(), 1) +
+      view.rank_work.samples;
+  if (hooks_.seek) hooks_.seek(samples);
+  if (optimizer_file_ && samples > 0 && replica_.steps() == 0)
+    restore_optimizer(*optimizer_file_, plan_.layout(), replica_);
+
+  replica_.reset_measures();
+  base_ = view.rank_work;
+  base_.exchanges -= exchanger_.exchanges();
+  base_.wire_bytes -= wire_bytes_ = view.wire_bytes;
+  base_.stall_seconds -= to_seconds(exchanger_.stall());
+  steps_at_join_ = saved_step_ = view.rank_work.steps;
+  saved_at_ = Clock::now();
+  job_step_ = 0;
+  enter_rounds();
+  presence_.wanted_steps = 2;  // Until the speed is known.
+  client_->announce(presence_, true);
+  return joined_ = true;
+}
+
+bool Member::adopt_center() {
+  presence_.has_weights = false;
+  client_->announce(presence_, true);
+  do {
+    const auto ready = [&](const CenterView& v) { return v.confirmed && v.whole && v.admitted; };
+    if (is_interrupted(
+            wait_for("every server to hold its part of the center",
+                     [&](const CenterView& v) { return ready(v) || is_interrupted(v); }))) {
+      return false;
+    }
+  } while (!exchanger_.adopt_center());
+  adopted_at_ = presence_.work.steps;
+  return presence_.has_weights = true;
+}
+
+void Member::enter_rounds() {
+  if (!exchanger_.schedule().in_rounds || presence_.round != 0) return;
+  presence_.round = exchanger_.enter_rounds();
+  client_->announce(presence_, true);
+  // Or a shard might serve the round before it knows to wait for this worker.
+  wait_for("the servers to answer", [](const CenterView& v) { return v.confirmed; });
+}
+
+void Member::leave_rounds() {
+  exchanger_.settle();
+  presence_.round = 0;
+  report(false);
+}
+
+bool Member::may_step() {
+  while (presence_.activity == Activity::kWorking) {
+    if (!joined_ && !join()) {
+      if (client_->view().superseded) continue;
+      return false;
+    }
+    const CenterView view = client_->view();
+    if (view.superseded) {
+      log::warning("the chief has opened the job anew; starting again from its center");
+      joined_ = false;
+      continue;
+    }
+    if (view.ending() || hooks_.should_stop()) return false;
+    round_trip_ = view.round_trip;
+    wire_bytes_ = view.wire_bytes;
+    if (is_spoilt() || !presence_.has_weights) {
+      reseed();
+    } else if (view.wants_weights) {
+      exchanger_.donate();
+    } else if (presence_.work.steps < step_limit(view)) {
+      enter_rounds();
+      replica_.set_rate_factor(rate_factor(view));
+      if (presence_.work.steps == steps_at_join_) first_step_at_ = Clock::now();
+      return true;
+    } else if (view.budget_dealt && presence_.round != 0) {
+      leave_rounds();  // The others must not wait for a worker that has no step left to take.
+    } else {
+      client_->announce(presence_, true);
+      wait_for("the other workers to be ready, or to finish their steps", [&](const CenterView& v) {
+        return step_limit(v) > presence_.work.steps || is_interrupted(v) ||
+               (v.budget_dealt && presence_.round != 0);
+      });
+    }
+  }
+  return false;
+}
+
+std::uint64_t Member::step_limit(const CenterView& view) {
+  if (!view.first_is_down) {
+    sharers_ = std::max(view.working, 1U);
+    return view.step_limit;
+  }
+  // With nobody to deal the budget out, each worker keeps within its share of what was left.
+  const std::uint64_t budget = presence_.orders.budget_steps;
+  const std::uint64_t left = budget - std::min(budget, view.others_steps + view.own_steps);
+  return std::max(view.step_limit, view.own_steps + left / sharers_);
+}
+
+double Member::rate_factor(const CenterView& view) {
+  const protocol::Orders& orders = presence_.orders;
+  const std::uint64_t own = presence_.work.steps;
+  // The others are taken to have kept pace since shard 0 last counted.
+  const std::uint64_t lead = own - std::min(own, view.own_steps);
+  job_step_ = orders.fixed_shares
+                  ? own * job_.roles.trainer_count()
+                  : std::max(job_step_, view.others_steps + own + lead * (sharers_ - 1));
+  return plan_.descent().schedule().factor(orders.earlier.steps + job_step_,
+                                           orders.earlier.steps + orders.budget_steps);
+}
+
+void Member::step(std::span<const GradientRows> rows) {
+  exchanger_.update(rows);
+  protocol::Work& work = presence_.work;
+  ++work.steps;
+  work.samples += job_.settings.train.samples_a_step();
+  const Instant now = Clock::now();
+  const double seconds = to_seconds(now - first_step_at_);
+  work.seconds = base_.seconds + seconds;
+  // Enough to step on until the next heartbeats have been answered.
+  const double steps_a_second =
+      static_cast<double>(work.steps - steps_at_join_) / std::max(seconds, 1e-6);
+  presence_.wanted_steps =
+      1 + static_cast<std::uint64_t>(steps_a_second * (1 + 2 * to_seconds(round_trip_)));
+  report(false);
+
+  const CheckpointSettings& checkpoint = job_.settings.checkpoint;
+  if (now - saved_at_ > checkpoint.interval ||
+      (work.steps - saved_step_) * sharers_ >=
+          checkpoint.every_steps.value_or(protocol::kNoBudget)) {
+    save_state();
+  }
+}
+
+void Member::report(bool wait) {
+  protocol::Work& work = presence_.work;
+  const Measures running = replica_.measures(wait);
+  loss_is_wild_ = !std::isfinite(running.score.loss_sum);
+  if (!is_spoilt()) {
+    work.scored = base_.scored + running.samples;
+    work.loss_sum = base_.loss_sum + running.score.loss_sum;
+    work.correct = base_.correct + running.score.correct;
+    work.norms = base_.norms + running.norms;
+    work.squared_norms = base_.squared_norms + running.squared_norms;
+  }
+  work.exchanges = base_.exchanges + exchanger_.exchanges();
+  work.wire_bytes = base_.wire_bytes + wire_bytes_;
+  work.stall_seconds = base_.stall_seconds + to_seconds(exchanger_.stall());
+  if (presence_.round != 0) presence_.round = exchanger_.round();
+  client_->announce(presence_, false);
+}
+
+void Member::save_state() {
+  if (optimizer_file_ && !is_spoilt()) save_optimizer(*optimizer_file_, plan_.layout(), replica_);
+  saved_at_ = Clock::now();
+  saved_step_ = presence_.work.steps;
+}
+
+void Member::reseed() {
+  protocol::Work& work = presence_.work;
+  strikes_ = work.steps - adopted_at_ > kHealthySteps ? 1 : strikes_ + 1;
+  if (strikes_ > kMostStrikes) return give_up();
+  log::warning(fmt::format(
+      "this replica has diverged at its step {}; starting it again from the center", work.steps));
+  ++work.reseeds;
+  replica_.reset_state();
+  replica_.reset_measures();
+  loss_is_wild_ = false;
+  for (const auto field :
+       {&protocol::Work::loss_sum, &protocol::Work::correct, &protocol::Work::squared_norms})
+    base_.*field = work.*field;
+  base_.scored = work.scored;
+  base_.norms = work.norms;
+  adopt_center();
+}
+
+void Member::give_up() {
+  log::warning("this replica keeps diverging, so it takes no more steps");
+  client_->give_reason(fmt::format(
+      "training diverged: the loss or the weights keep leaving all bounds, last at step {}; lower "
+      "optimizer.learning_rate, set optimizer.clip_norm, or scale the inputs",
+      presence_.work.steps));
+  presence_.activity = Activity::kDiverged;
+  presence_.has_weights = false;
+  client_->announce(presence_, true);
+}
+
+ExitCode Member::finish(bool take_center) {
+  CenterView view = client_->view();
+  if (hooks_.should_stop() && joined_) {  // Is it this task alone, or the whole job?
+    const auto ending = [](const CenterView& v) { return v.ending(); };
+    client_->announce(presence_, true);
+    view = client_->await(500ms, ending).value_or(client_->view());
+    if (view.all_stopping && view.chief_present) view = client_->await(5s, ending).value_or(view);
+  }
+  const bool alone = !joined_ || (hooks_.should_stop() && !view.ending());
+  if (presence_.activity == Activity::kWorking && presence_.has_weights &&
+      presence_.work.steps > steps_at_join_ && view.state.outcome != Outcome::kFailed) {
+    report(true);
+    // A round would make a worker that leaves by itself wait for the others.
+    if (!is_spoilt() && !(alone && exchanger_.schedule().in_rounds)) exchanger_.settle();
+    save_state();
+    wire_bytes_ = client_->view().wire_bytes;
+    report(false);
+    if (is_spoilt() && presence_.work.steps - adopted_at_ <= kHealthySteps) give_up();
+  }
+  presence_.round = 0;
+  presence_.has_weights = presence_.has_weights && !is_spoilt();
+  if (!alone) view = stay_as_backup();
+  if (take_center && view.state.phase >= Phase::kSaved && view.whole && joined_)
+    exchanger_.adopt_center();
+
+  log::info(fmt::format("leaving after {} steps and {} exchanges", presence_.work.steps,
+                        presence_.work.exchanges));
+  presence_.activity = Activity::kLeft;
+  client_->leave(presence_);
+  if (!view.ending() || view.state.outcome == Outcome::kInterrupted) return stop_exit_code();
+  if (view.state.outcome != Outcome::kFinished) {
+    throw Error("the job failed: " + client_->reason(), protocol::exit_code(view.state.outcome));
+  }
+  return ExitCode::kFinished;
+}
+
+CenterView Member::stay_as_backup() {
+  if (presence_.activity == Activity::kWorking) presence_.activity = Activity::kSettled;
+  presence_.wanted_steps = 0;
+  Instant deadline = Instant::max();
+  const auto may_go = [&](const CenterView& v) {
+    if (hooks_.should_stop()) deadline = std::min(deadline, Clock::now() + kStayWhenStopping);
+    return v.state.phase >= Phase::kSaved || v.superseded || Clock::now() > deadline ||
+           (hooks_.should_stop() && !(v.chief_present && v.ending()));
+  };
+  CenterView view = client_->view();
+  do {  // The deadline starts again for as long as the job gets on.
+    const CenterView before = view;
+    if (view.state.phase > presence_.orders.phase) presence_.orders = view.state;
+    client_->announce(presence_, true);
+    view = wait_for(view.ending() ? "the chief to save the center" : "the other workers to finish",
+                    [&](const CenterView& v) {
+                      return may_go(v) || v.state.phase > before.state.phase ||
+                             (!v.ending() && v.others_steps > before.others_steps);
+                    });
+  } while (!may_go(view));
+  return view;
+}
+
+void Member::fail(const std::exception& failure) {
+  if (presence_.activity == Activity::kLeft) return;
+  // Trouble with peers or with its own config says nothing about the job's health.
+  const auto* ours = dynamic_cast<const Error*>(&failure);
+  presence_.activity =
+      ours == nullptr || ours->code() == ExitCode::kFailed ? Activity::kFailed : Activity::kLeft;
+  client_->give_reason(failure.what());
+  client_->leave(presence_);
+}
+
+void Member::pull_center(float* arena) {
+  while (!exchanger_.pull(arena)) {
+    client_->announce(presence_, true);
+    wait_for("every server to hold its part of the center",
+             [](const CenterView& v) { return v.confirmed && v.whole; });
+  }
+}
+
+}  // namespace easgd::worker
