@@ -17,8 +17,9 @@ for program in easgd easgd-ps easgd-worker easgd-tests; do
   strip -o "$out/bin/$program" "$build/bin/$program"
 done
 strip -o "$out/lib/libeasgd_cuda.so" "$build/lib/libeasgd_cuda.so"
-ldd "$out"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u |
+ldd "$build"/bin/easgd{,-ps,-tests} | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev '/lib(c|m|dl|rt|resolv|pthread|gcc_s|stdc\+\+)\.so' | xargs cp -L -t "$out/lib"
+strip "$out"/lib/libeasgd.so*
 cp "$source_dir"/configs/fashion_{mlp,cnn}.yaml "$out/configs"
 cp "$source_dir/bench/torch_step.py" "$out"
 install "$source_dir/bench/gpu_check.py" "$out/check"

@@ -22,6 +22,7 @@ Roster::Tally Roster::tally(Instant now) const {
     const bool working = seat.is_working(now);
     const Activity activity = seat.presence().activity;
     ++tally.heard;
+    tally.stepped += seat.work().steps > 0 ? 1 : 0;
     tally.present += seat.is_present(now) ? 1 : 0;
     tally.working += working ? 1 : 0;
     tally.settled += activity == Activity::kSettled ? 1 : 0;

@@ -14,6 +14,7 @@ class Roster {
     protocol::Work work;
     double longest_seconds = 0;
     std::uint32_t heard = 0;  ///< At any time.
+    std::uint32_t stepped = 0;
     std::uint32_t present = 0;
     std::uint32_t working = 0;
     std::uint32_t settled = 0;

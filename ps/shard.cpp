@@ -150,17 +150,19 @@ void Shard::coordinate(const Heartbeat& heartbeat, Seat& sender, Instant now) {
   if (tally.working > 0) worked_at_ = now;
   const bool from_trainer = heartbeat.sender.rank < protocol::kEvaluatorRank;
   const Activity activity = sender.presence().activity;
+  const std::uint32_t all = tally.heard + roster_.absent(tally);
+  // Once the budget is spent, those who took no step cannot make up for the others.
+  const bool spent = tally.work.steps >= state_.budget_steps;
   if (from_trainer && (activity == Activity::kDiverged || activity == Activity::kFailed) &&
-      2 * tally.broken > tally.heard + roster_.absent(tally)) {
+      2 * tally.broken > (spent ? tally.stepped : all)) {
     advance(Phase::kDraining, Outcome::kFailed, sender.device() + ": " + heartbeat.reason, now);
   }
   if (state_.phase != Phase::kTraining) return;
 
   // Programs with loops of their own settle when they like. The others get a while to come back.
-  const bool all_settled = tally.settled + tally.broken == tally.heard + roster_.absent(tally);
-  if (tally.work.steps >= state_.budget_steps ||
-      (tally.settled > 0 && tally.working == 0 &&
-       (all_settled || now > worked_at_ + options_.linger))) {
+  const bool all_settled = tally.settled + tally.broken == all;
+  if (spent || (tally.settled > 0 && tally.working == 0 &&
+                (all_settled || now > worked_at_ + options_.linger))) {
     advance(Phase::kDraining, Outcome::kFinished, {}, now);
   } else if (from_trainer && sender.is_working(now)) {
     budget_.grant(sender, roster_, state_, missing(tally), tally, now);
@@ -219,8 +221,9 @@ std::optional<Shard::End> Shard::end(Instant now) const {
   if (interrupted_at_) {
     const Duration stay = now - *interrupted_at_;
     const bool saved = chief_.presence().checkpoints > checkpoints_at_interrupt_;
-    if (state_.phase < Phase::kTraining || !chief_.is_present(now) ||
-        (state_.phase == Phase::kTraining && stay > (saved ? kLeastStay : kLongestStay))) {
+    const bool is_needed = chief_.is_present(now) &&
+                           (state_.phase > Phase::kTraining || (!saved && stay < kLongestStay));
+    if (state_.phase < Phase::kTraining || (stay > kLeastStay && !is_needed)) {
       return End{Outcome::kInterrupted, {}};
     }
   }

@@ -14,13 +14,18 @@ set(parser_sources
   easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp test/fuzz/targets.cpp)
 set(protocol_tests
   test/support/checks.cpp test/support/live_center.cpp test/support/sim_cluster.cpp
-  test/unit/exchange_test.cpp test/unit/membership_test.cpp test/unit/recovery_test.cpp
-  test/unit/rounds_test.cpp)
+  test/unit/exchange_test.cpp)
+set(simulated_tests
+  test/unit/membership_test.cpp test/unit/recovery_test.cpp test/unit/rounds_test.cpp)
+set(threaded_sources
+  task/duties.cpp task/elastic_average_optimizer.cpp worker/chief/chief.cpp
+  worker/training/exchanger.cpp worker/training/member.cpp test/support/team.cpp
+  test/unit/algorithm_test.cpp)
 
 function(sanitized_program target sanitizers)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(${target} ${ARGN})
-  target_link_libraries(${target} PRIVATE easgd_core fmt::fmt nlohmann_json::nlohmann_json
+  target_link_libraries(${target} PRIVATE easgd_task fmt::fmt nlohmann_json::nlohmann_json
     third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq)
   target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS
                              EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -41,14 +46,16 @@ if(NOT EASGD_SANITIZE)
 endif()
 
 sanitized_program(easgd-tests-asan address
-                  ${protocol_sources} ${parser_sources} ${protocol_tests} test/fuzz/replay_test.cpp)
-sanitized_program(easgd-tests-tsan thread ${protocol_sources} ${protocol_tests})
+                  ${protocol_sources} ${parser_sources} ${protocol_tests} ${simulated_tests}
+                  test/fuzz/replay_test.cpp)
+sanitized_program(easgd-tests-tsan thread ${protocol_sources} ${protocol_tests} ${threaded_sources})
 foreach(kind asan tsan)
   target_link_libraries(easgd-tests-${kind} PRIVATE Catch2::Catch2WithMain)
   # g++ 12's sanitizers cannot start under the widest address randomization of newer kernels.
   add_test(NAME sanitizers.${kind} COMMAND sh -c
-           "if setarch -R true; then exec setarch -R \"$0\"; fi; exec \"$0\""
-           $<TARGET_FILE:easgd-tests-${kind}>)
-  set_tests_properties(sanitizers.${kind} PROPERTIES LABELS sanitizers TIMEOUT 600
+           "if setarch -R true; then exec setarch -R \"$0\" \"$1\"; fi; exec \"$0\" \"$1\""
+           $<TARGET_FILE:easgd-tests-${kind}> $<IF:$<STREQUAL:${kind},tsan>,[threads],~[.]>)
+  set_tests_properties(sanitizers.${kind} PROPERTIES LABELS sanitizers TIMEOUT 300
+    FAIL_REGULAR_EXPRESSION "No test cases matched|No tests ran"
     ENVIRONMENT "TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan.supp")
 endforeach()

@@ -162,7 +162,8 @@ std::size_t ShardLink::window_bytes() const {
 void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   const bool first_shard = heartbeat_.shape.shard_index == 0;
   const bool is_chief = options_.sender.rank == protocol::kChiefRank;
-  const bool training = status_.state.phase == Phase::kTraining;
+  const bool training = status_.state.phase == Phase::kTraining &&
+                        heartbeat_.presence.orders.phase <= Phase::kTraining;
   heartbeat_.wants_rows =
       first_shard && is_chief && (now >= next_rows_ || !training || !heartbeat_.trainers.empty());
   if (heartbeat_.wants_rows) next_rows_ = now + 500ms;

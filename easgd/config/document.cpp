@@ -1,10 +1,13 @@
 #include "easgd/config/document.h"
 
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <charconv>
+#include <sstream>
+#include <utility>
 
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
@@ -49,6 +52,39 @@ std::string for_yaml_cpp(std::string_view text) {
   return out;
 }
 
+/// yaml-cpp reads a comma outside any brackets as an endless run of empty documents. This throws
+/// on the second that starts at the same place.
+class StrayCommaCheck final : public YAML::EventHandler {
+ public:
+  static void run(const std::string& text) {
+    std::istringstream in(text);
+    YAML::Parser parser(in);
+    StrayCommaCheck check;
+    while (parser.HandleNextDocument(check)) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a stray comma");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
+
 /// Turns YAML text into nodes.
 class Importer {
  public:
@@ -56,7 +92,9 @@ class Importer {
 
   void import(std::string_view text, Node& into) {
     try {
-      auto documents = YAML::LoadAll(for_yaml_cpp(text));
+      const std::string readable = for_yaml_cpp(text);
+      StrayCommaCheck::run(readable);
+      auto documents = YAML::LoadAll(readable);
       const auto end = std::remove_if(documents.begin(), documents.end(),
                                       [](const YAML::Node& each) { return each.IsNull(); });
       if (end - documents.begin() > 1) {

@@ -25,6 +25,13 @@ auto despite_signals(const Call& call) {
   }
 }
 
+bool send(zmq::socket_t& socket, zmq::message_t frame, bool more) {
+  const auto flags =
+      zmq::send_flags::dontwait | (more ? zmq::send_flags::sndmore : zmq::send_flags::none);
+  note_handover();
+  return despite_signals([&] { return socket.send(frame, flags).has_value(); });
+}
+
 Payload adopt(zmq::message_t frame) {
   const std::size_t size = frame.size() / sizeof(float);
   if (frame.size() <= kLeastOwnFrameBytes ||
@@ -56,34 +63,37 @@ zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret) {
   return socket;
 }
 
-bool send_frame(zmq::socket_t& socket, zmq::message_t&& frame, bool more) {
-  const auto flags =
-      zmq::send_flags::dontwait | (more ? zmq::send_flags::sndmore : zmq::send_flags::none);
-  return despite_signals([&] { return socket.send(frame, flags).has_value(); });
+bool send_frame(zmq::socket_t& socket, std::string_view bytes, bool more) {
+  note_handover();
+  return send(socket, zmq::message_t(bytes.data(), bytes.size()), more);
 }
 
 bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
-  return despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait).has_value(); });
+  const bool received =
+      despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait).has_value(); });
+  note_handover();
+  return received;
 }
 
 bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing) {
   Payload* payload = protocol::payload_of(message);
   const bool has_payload = payload != nullptr && payload->size > 0;
   const std::string header = protocol::encode_header(message);
-  if (!send_frame(socket, {header.data(), header.size()}, has_payload)) return false;
+  if (!send_frame(socket, header, has_payload)) return false;
   if (!has_payload) return true;
   struct Loan {
     std::shared_ptr<void> owner;
     CoreSharing* sharing;
   };
   zmq::free_fn* let_go = [](void* /*data*/, void* hint) {
+    note_handover();
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
     loan->sharing->note_io_thread();
   };
   const std::size_t bytes = payload->size * sizeof(float);
   sharing.note_payload(bytes);
-  return send_frame(
-      socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}}, false);
+  return send(socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}},
+              false);
 }
 
 std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header) {
@@ -98,6 +108,7 @@ std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_
       *payload = adopt(std::move(frame));
     }
   }
+  note_handover();
   return message;
 }
 

@@ -5,6 +5,10 @@
 
 #include <zmq.hpp>
 
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 #include <optional>
 #include <vector>
 
@@ -14,11 +18,20 @@
 
 namespace easgd::frames {
 
+/// Tells ThreadSanitizer that memory has passed between threads inside ZeroMQ, where it cannot see.
+inline void note_handover() {
+#if defined(__SANITIZE_THREAD__)
+  static char channel;
+  __tsan_acquire(&channel);
+  __tsan_release(&channel);
+#endif
+}
+
 zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, int linger_ms);
 /// Not yet connected. It queues nothing for a peer that is away.
 zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret);
 
-bool send_frame(zmq::socket_t& socket, zmq::message_t&& frame, bool more);
+bool send_frame(zmq::socket_t& socket, std::string_view bytes, bool more);
 bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
 
 /// The payload is not copied.

@@ -24,7 +24,7 @@ void judge_clients(zmq::socket_t& gate, const std::string& public_key) {
     const std::array<std::string, 6> answer{"1.0", question[1],
                                             public_key == text.data() ? "200" : "400"};
     for (const std::string& part : answer) {
-      frames::send_frame(gate, {part.data(), part.size()}, &part != &answer.back());
+      frames::send_frame(gate, part, &part != &answer.back());
     }
   }
 }
@@ -76,7 +76,7 @@ void Listener::serve(Duration patience, const Handler& handler) {
 }
 
 void Listener::send(const std::string& route, protocol::Message message) {
-  if (frames::send_frame(state_->socket, {route.data(), route.size()}, true)) {
+  if (frames::send_frame(state_->socket, route, true)) {
     frames::send_message(state_->socket, message, state_->sharing);
   }
 }

@@ -1,11 +1,14 @@
 """Every way of describing a cluster trains one model."""
 
 import json
+import os
+import shutil
 import socket
+import subprocess
 import time
 
 import pytest
-from conftest import SYNTHETIC, free_addresses, wait_for
+from conftest import BIN, SYNTHETIC, free_addresses, wait_for
 
 NO_CLUSTER = "--set=cluster=null"
 
@@ -128,3 +131,36 @@ def test_a_server_may_listen_elsewhere_than_its_cluster_says(lab):
     (real,) = free_addresses(1)
     server = start(lab, {"ps": ["ps-0.service:2222"], "worker": ["w:1"]}, "ps", 0, "--listen", real)
     assert_one_model(lab, [server, start(lab, {"ps": [real], "worker": ["w:1"]}, "worker", 0)], 1)
+
+
+MOVING_SERVER = """
+ip link set lo up && mount --bind hosts /etc/hosts || exit 1
+set -- "$1" --cluster_spec='ps|ps-0.job:2222,worker|w:1' --run-dir=run --set=train.steps=1e9 \\
+  --set=network.lease_seconds=2
+until_logged() { until [ "$(grep -c "$1" "run/logs/$2.log")" -ge "$3" ]; do sleep 0.05; done; }
+easgd-worker "$@" & worker=$!
+easgd-ps "$@" --listen=127.0.0.2 & server=$!
+until_logged 'its name does not resolve yet' worker-0 1
+echo '127.0.0.2 ps-0.job' >hosts
+until [ -s run/metrics.jsonl ]; do sleep 0.05; done
+kill -KILL $server
+echo '127.0.0.3 ps-0.job' >hosts
+easgd-ps "$@" --listen=127.0.0.3 & server=$!
+until_logged 'from 1 worker' ps-0 1
+kill $worker $server
+wait $worker
+"""
+
+
+def test_a_name_appears_late_and_then_moves(lab):
+    (lab.folder / "hosts").touch()
+    alone = ["--map-root-user", "--mount", "--net"]
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["unshare", *alone, "true"], check=False).returncode
+    ):
+        pytest.skip("needs iproute2 and namespaces")
+    env = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    script = ["sh", "-c", MOVING_SERVER, "sh", SYNTHETIC]
+    lab.start(shutil.which("unshare"), *alone, *script, env=env).finish(143)
+    assert lab.summary()["eval"]["accuracy"] > 0.9

@@ -85,7 +85,7 @@ std::string warning_for(const std::string& elastic, std::size_t workers, double 
 
 }  // namespace
 
-TEST_CASE("every algorithm follows its equations", "[algorithms]") {
+TEST_CASE("every algorithm follows its equations", "[algorithms][threads]") {
   for (const std::string algorithm :
        {"easgd", "easgd_sync", "eamsgd", "downpour", "local_sgd", "diloco", "independent"}) {
     CAPTURE(algorithm);
@@ -100,7 +100,7 @@ TEST_CASE("every algorithm follows its equations", "[algorithms]") {
   }
 }
 
-TEST_CASE("a deterministic overlap applies each result one period later", "[algorithms]") {
+TEST_CASE("a deterministic overlap applies each result one period later", "[algorithms][threads]") {
   Equations expected;
   std::array<double, kWorkers> owed{};
   for (int step = 1; step <= kSteps; ++step) {

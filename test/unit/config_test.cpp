@@ -51,7 +51,7 @@ TEST_CASE("a bad value is named with what belongs there", "[config]") {
   check_config("placement: {strategy: fair}", {"balanced, round_robin, greedy"});
   check_config("placement: {partitioner: {type: fixed_size, num_shards: 2}}",
                {"round_robin or greedy"});
-  check_change("optimizer.name=adagard", {"adagrad, adam, sgd"});
+  check_change("optimizer.name=adagard", {"adagrad, adam, adamw"});
   check_change("optimizer.initial_accumulator_value=0", {"above 0"});
   check_change("train.steps=null", {"`epochs` or `steps`"});
 }
@@ -133,6 +133,10 @@ TEST_CASE("an address given as a device is answered with its device string", "[c
   check_config("train: {devices: [/gpu:1, /gpu:1]}", {"different GPUs"});
   check_config("train: {device: /gpu:0, devices: [/gpu:1]}", {"keep one"});
   check_change("train.device=/job:worker/task:4", {"is not on /job:worker/task:0"});
+}
+
+TEST_CASE("a comma outside brackets is an error", "[config]") {
+  for (const char* text : {",a: 1", "{a: 1},b", "{a: 1},"}) check_config(text, {"stray comma"});
 }
 
 TEST_CASE("a bad cluster is refused", "[config]") {

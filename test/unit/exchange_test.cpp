@@ -150,7 +150,7 @@ TEST_CASE("a malformed or greedy request is ignored and changes nothing", "[exch
   }));
   CHECK(sim.center() == std::vector<float>(sim.layout().arena_size()));
 
-  CHECK(answered([](auto& r) { r.sequence = r.acked = 2; }));
+  CHECK(answered([](auto& r) { r.sequence = r.acked = 9; }));
   CHECK(sim.center()[0] == 0.25F);
 }
 
@@ -179,7 +179,7 @@ TEST_CASE("large and small tensors cross real sockets", "[exchange]") {
   CHECK(client->view().wire_bytes == 2 * layout.size() * sizeof(float));
 }
 
-TEST_CASE("knowing a server's public key is not enough to be let in", "[exchange]") {
+TEST_CASE("knowing a server's public key is not enough to be let in", "[exchange][threads]") {
   const TempFolder folder;
   const Secret secret = Secret::find(folder.write("job", Secret::generate()));
   const Secret other = Secret::find(folder.write("other", Secret::generate()));
@@ -203,7 +203,7 @@ TEST_CASE("knowing a server's public key is not enough to be let in", "[exchange
   CHECK(is_answered(secret, 30000));
 }
 
-TEST_CASE("a server shrugs off rubbish, and tells another version its own", "[exchange]") {
+TEST_CASE("a server shrugs off rubbish, and tells another version its own", "[exchange][threads]") {
   const Layout layout = make_layout({{4}}, {}, 1);
   LiveCenter center(layout, std::vector<float>(layout.arena_size(), 2));
   zmq::context_t context;

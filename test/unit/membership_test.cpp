@@ -118,6 +118,17 @@ TEST_CASE("a server that is stopped alone waits for a checkpoint, and ends no jo
   CHECK(sim.shard(0).end(sim.now()).value().outcome == Outcome::kInterrupted);
 }
 
+TEST_CASE("a restarted server that is told to stop gives the chief time to find it",
+          "[membership]") {
+  SimCluster sim({});
+  sim.chief().cut_off = true;
+  sim.restart_shard(0);
+  sim.run_for(1s);
+  sim.shard(0).interrupt(sim.now());
+  CHECK_FALSE(sim.shard(0).end(sim.now() + 1s).has_value());
+  CHECK(sim.shard(0).end(sim.now() + 2s).has_value());
+}
+
 TEST_CASE("a job fails only when most of its workers have", "[membership]") {
   SimCluster sim({.workers = 4});
   for (std::size_t rank = 0; rank < 3; ++rank) {

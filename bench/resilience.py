@@ -1,0 +1,237 @@
+"""Large and troubled jobs on this machine, each beside its target.
+
+Usage: resilience.py BIN_DIR [fleet] [partition] [giant] [curve]. It exits 1 if a target is missed.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from compare import Command, race, verdict
+from tasks import Job, free_addresses, wait_for
+
+FASHION = "/usr/share/datasets/fashion-mnist"
+MIB = 1 << 20
+
+
+def small_model(steps: int) -> dict[str, Any]:
+    return {
+        "model": {
+            "layers": [
+                {"type": "dense", "units": 48, "activation": "relu"},
+                {"type": "dense", "units": 10},
+            ]
+        },
+        "data": {
+            "format": "idx",
+            "train": f"{FASHION}/train-images-idx3-ubyte.gz",
+            "eval": f"{FASHION}/t10k-images-idx3-ubyte.gz",
+        },
+        "optimizer": {"name": "adagrad", "learning_rate": 0.02, "initial_accumulator_value": 1e-4},
+        "train": {"batch_size": 64, "steps": steps, "threads": 1},
+        "checkpoint": {"every_seconds": 10},
+    }
+
+
+def keygen(programs: Path) -> str:
+    return subprocess.check_output([programs / "easgd", "keygen"], text=True).strip()
+
+
+def run_fleet(programs: Path, disturbed: bool) -> Any:
+    budget = 300_000
+    servers, workers = [f"ps-{i}" for i in range(10)], [f"worker-{i}" for i in range(100)]
+    cluster = {
+        "master": ["master:1"],
+        "ps": free_addresses(10),
+        "worker": [f"{w}:1" for w in workers],
+    }
+    with Job(programs, small_model(budget) | {"cluster": cluster}) as job:
+        for name in servers + workers:
+            job.start(name)
+        wait_for("the workers' data", lambda: all("training on" in job.log(w) for w in workers))
+        job.start("master-0")
+        for wave, share in enumerate((0.2, 0.5) if disturbed else ()):
+            wait_for("progress", lambda: job.steps() > share * budget)  # noqa: B023
+            victims = [servers[7 * wave], *workers[wave::10]]
+            for name in victims:
+                job.kill(name)
+            time.sleep(2)
+            for name in victims:
+                job.start(name)
+        summary = job.finish()
+    steps = [row["steps"] for row in summary["workers"]]
+    print(
+        f"  {'20 workers and 2 servers killed' if disturbed else 'undisturbed':<33}"
+        f"{100 * summary['eval']['accuracy']:.2f}% after {summary['steps']} steps in "
+        f"{summary['train_seconds']:.0f} s; {min(steps)} to {max(steps)} a worker; servers' memory "
+        f"up to {max(row['peak_resident_bytes'] for row in summary['shards']) / MIB:.0f} MiB",
+        flush=True,
+    )
+    return summary
+
+
+def fleet(programs: Path) -> bool:
+    """Only those that were killed are started again, and every process has to exit 0."""
+    print("10 servers, 100 workers and a master; 784-48-10 on Fashion-MNIST")
+    calm, rough = run_fleet(programs, False), run_fleet(programs, True)
+    accuracy = rough["eval"]["accuracy"]
+    return verdict(
+        "target 1,000 steps a worker, 82%, within a point, and servers under 1.25x + 128 MiB",
+        min(row["steps"] for row in rough["workers"]) >= 1000
+        and accuracy >= max(0.82, calm["eval"]["accuracy"] - 0.01)
+        and all(
+            row["peak_resident_bytes"] < 1.25 * row["bytes"] + 128 * MIB for row in rough["shards"]
+        ),
+    )
+
+
+def ip(line: str) -> None:
+    subprocess.run(["ip", *line.split()], check=True)
+
+
+@contextmanager
+def two_hosts() -> Iterator[tuple[str, str, str]]:
+    """Namespaces at 10.9.0.1 and 10.9.0.2, and between them one with the bridge `switch`."""
+    near, far, middle = names = [f"easgd-{os.getpid()}-{end}" for end in ("near", "far", "middle")]
+    try:
+        for name in names:
+            ip(f"netns add {name}")
+        ip(f"-n {middle} link add switch up type bridge")
+        for number, name in enumerate((near, far), 1):
+            ip(f"-n {name} link add wire type veth peer name port{number} netns {middle}")
+            ip(f"-n {middle} link set port{number} master switch up")
+            ip(f"-n {name} address add 10.9.0.{number}/24 dev wire")
+            ip(f"-n {name} link set wire up")
+            ip(f"-n {name} link set lo up")
+        yield near, far, middle
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name], check=False)
+
+
+def partition(programs: Path) -> bool:
+    print("A server and two workers on each side of a link that drops everything for 25 s")
+    if os.geteuid() != 0 or not shutil.which("ip"):
+        print("  SKIPPED: network namespaces need root and iproute2\n")
+        return True
+    cluster = {
+        "chief": ["c:1"],
+        "ps": ["10.9.0.1:2222", "10.9.0.2:2222"],
+        "worker": [f"w:{i + 1}" for i in range(4)],
+    }
+    config = small_model(800_000) | {"cluster": cluster, "network": {"secret_file": "secret"}}
+    with two_hosts() as (near, far, middle), Job(programs, config) as job:
+        (job.folder / "secret").write_text(keygen(programs))
+        for name in ("ps-0", "ps-1", "chief-0", *(f"worker-{i}" for i in range(4))):
+            job.start(name, ["ip", "netns", "exec", far if int(name[-1]) % 2 else near])
+        wait_for("progress", lambda: job.steps() > 20_000)
+        ip(f"-n {middle} link set switch down")
+        before = job.steps()
+        time.sleep(25)
+        during = job.steps() - before
+        ip(f"-n {middle} link set switch up")
+        healed_at = time.monotonic()
+        wait_for(
+            "the links",
+            lambda: all("every server answers" in job.log(f"worker-{i}") for i in range(4)),
+        )
+        healing = time.monotonic() - healed_at
+        summary = job.finish()
+    accuracy = summary["eval"]["accuracy"]
+    print(
+        f"  {during} steps on the chief's side meanwhile; all links back in {healing:.1f} s; {100 * accuracy:.2f}% after {summary['steps']} steps"
+    )
+    return verdict("target: it heals, and finishes above 82%", during > 0 and accuracy > 0.82)
+
+
+def giant(programs: Path) -> bool:
+    side = 32_800
+    print(f"One tensor of {4 * side * side / 2**30:.2f} GiB, on one server")
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") < 22 << 30:
+        print("  SKIPPED: needs 22 GiB of memory\n")
+        return True
+    config = {
+        "cluster": {"ps": free_addresses(1), "worker": ["w:1"]},
+        "model": {
+            "layers": [
+                {"name": "giant", "type": "dense", "units": side},
+                {"type": "dense", "units": 2},
+            ]
+        },
+        "data": {
+            "format": "synthetic",
+            "shape": [side],
+            "classes": 2,
+            "train_samples": 8,
+            "eval_samples": 8,
+        },
+        "optimizer": {"name": "sgd", "learning_rate": 1e-4},
+        "elastic": {"communication_period": 1, "moving_rate": 1, "overlap": False},
+        "train": {"batch_size": 8, "steps": 2},
+        "checkpoint": {"every_seconds": 3600},
+    }
+    with Job(programs, config) as job:
+        started = time.monotonic()
+        job.start("ps-0")
+        job.start("worker-0")
+        summary = job.finish()
+        seconds = time.monotonic() - started
+        (center,) = job.run_dir.glob("checkpoints/*/center.safetensors")
+        with center.open("rb") as file:
+            begin, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[
+                "giant.weight"
+            ]["data_offsets"]
+        # This reads the checkpoint back, and checks its sum.
+        again: Command = [job.programs / "easgd", "train", "job.json", "--workers=1"]
+        resumes = "already finished" in subprocess.check_output(again, cwd=job.folder, text=True)
+    (shard,) = summary["shards"]
+    print(
+        f"  {summary['exchanges']} exchanges and a checkpoint in {seconds:.0f} s; the center's loss is {summary['eval']['loss']:.4f}; "
+        f"the server took {shard['peak_resident_bytes'] / MIB:.0f} MiB for {shard['bytes'] / MIB:.0f}"
+    )
+    return verdict(
+        "target: exchanged, checkpointed and read back",
+        resumes
+        and end - begin > 1 << 32
+        and summary["wire_bytes"] >= 4 * shard["bytes"]
+        and summary["eval"]["accuracy"] == 1,
+    )
+
+
+def curve(programs: Path) -> bool:
+    os.environ["EASGD_SECRET"] = keygen(programs)
+    exchange: Command = [
+        programs / "easgd",
+        "bench",
+        "exchange",
+        "--mib=64",
+        "--repeats=5",
+        "--json",
+    ]
+    medians = race(
+        "One exchange of 64 MiB over loopback TCP",
+        {"plain": ["env", "--unset=EASGD_SECRET", *exchange], "CURVE": exchange},
+    )
+    del os.environ["EASGD_SECRET"]
+    print(
+        f"  CURVE takes {medians['CURVE'] / medians['plain']:.1f}x the time, at {64 / medians['CURVE'] * 1000:.0f} MiB/s each way\n"
+    )
+    return True
+
+
+if __name__ == "__main__":
+    benchmarks = {each.__name__: each for each in (fleet, partition, giant, curve)}
+    if unknown := set(sys.argv[2:]) - set(benchmarks):
+        sys.exit(f"There is no benchmark {', '.join(unknown)}; choose from {', '.join(benchmarks)}")
+    sys.exit(
+        0
+        if all([benchmarks[name](Path(sys.argv[1])) for name in sys.argv[2:] or benchmarks])
+        else 1
+    )
