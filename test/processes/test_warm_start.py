@@ -1,8 +1,10 @@
 import json
+import os
+import subprocess
 
 import numpy as np
 import pytest
-from conftest import tensors
+from conftest import ROOT, tensors
 
 CONFIG = """\
 model:
@@ -80,3 +82,36 @@ def test_a_bad_warm_start_is_refused(lab, init_from, words):
     np.savez(lab.folder / "objects.npz", **{"conv.bias": np.array([{}, 1, 2], dtype=object)})
     (lab.folder / "cut.npz").write_bytes((lab.folder / "tf.npz").read_bytes()[:-30])
     assert words in train(lab, init_from).finish(2)
+
+
+RECIPE = """\
+model:
+  layers:
+    - {name: conv, type: conv2d, filters: 3, kernel_size: [2, 3], activation: relu}
+    - {name: out, type: dense, units: 4}
+data: {format: idx, train: images, train_labels: labels, eval: images, eval_labels: labels}
+optimizer: {name: sgd, learning_rate: 1e-30}
+train:
+  steps: 1
+  init_from:
+    path: weights.npz
+    map:
+      - {to: conv.weight, from: conv2d/kernel, transpose: true}
+      - {to: conv.bias, from: conv2d/bias}
+      - {to: out.weight, from: dense/kernel, transpose: true, channels_last: true}
+      - {to: out.bias, from: dense/bias}
+"""
+
+
+@pytest.mark.skipif("TF1_PYTHON" not in os.environ, reason="TF1_PYTHON names no TensorFlow 1")
+def test_a_tensorflow_checkpoint_gives_tensorflows_loss(lab):
+    def tensorflow(*arguments):
+        return subprocess.check_output([os.environ["TF1_PYTHON"], *arguments], cwd=lab.folder)
+
+    expected = float(tensorflow(ROOT / "test/processes/tf1_checkpoint.py").split()[-1])
+    (lab.folder / "job.yaml").write_text(RECIPE)
+    for saver in ("ordinary", "swapping"):
+        tensorflow(ROOT / "examples/export_tf_checkpoint.py", saver, "weights.npz")
+        lab.train(f"--run-dir=from-{saver}", config="job.yaml").finish()
+        summary = json.loads((lab.folder / f"from-{saver}/summary.json").read_text())
+        assert summary["eval"]["loss"] == pytest.approx(expected, rel=1e-5)
