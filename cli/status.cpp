@@ -61,7 +61,7 @@ Target find_target(const Flags& flags) {
 }
 
 const char* state_of(const protocol::TrainerRow& row, Duration lease) {
-  constexpr std::array kNames{"working", "settled", "diverged", "left", "failed"};
+  constexpr std::array kNames{"working", "settled", "diverged", "left", "stalled", "failed"};
   if (row.silent_seconds < 0) return "absent";
   if (row.activity < Activity::kLeft && row.silent_seconds > to_seconds(lease)) return "silent";
   return kNames.at(static_cast<std::size_t>(row.activity));

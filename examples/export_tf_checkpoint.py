@@ -20,7 +20,9 @@ def export(checkpoint: str, path: str) -> None:
     types = reader.get_variable_to_dtype_map()
     names = [name for name in sorted(types) if types[name].is_floating]
     arrays = {name: reader.get_tensor(name) for name in names if not name.startswith(CENTER)}
-    arrays.update({name[len(CENTER) :]: reader.get_tensor(name) for name in names if name.startswith(CENTER)})
+    arrays.update(
+        {name[len(CENTER) :]: reader.get_tensor(name) for name in names if name.startswith(CENTER)}
+    )
     np.savez(path, **arrays)
     for name, values in arrays.items():
         print(name, list(values.shape))

@@ -8,20 +8,20 @@ namespace {
 constexpr std::size_t kMostDonors = 4;
 constexpr Duration kTimeForDonors = std::chrono::milliseconds(500);
 
+/// Beyond a lease, for a worker to find a server at a new address.
+constexpr Duration kTimeToReconnect = std::chrono::seconds(4);
+
 }  // namespace
 
 Filling::Filling(std::size_t size, bool restarted, Instant now, Duration lease)
     : size_(size),
       done_(size == 0),
       enough_from_(restarted ? now + kTimeForDonors : now),
-      chief_from_(restarted ? now + lease / 2 : now),
+      chief_from_(restarted ? now + lease + kTimeToReconnect : now),
       from_replicas_(restarted) {}
 
 bool Filling::wants(std::uint32_t rank, const Seat& seat, Instant now) {
-  if (done_ || !seat.presence().has_weights) {
-    if (!done_ && donors_.contains(rank) && donors_[rank] < size_) donors_.erase(rank);
-    return false;
-  }
+  if (done_ || !seat.presence().has_weights) return false;
   // No donor is sending, or those that started over have sent enough and yet left gaps.
   const bool stuck =
       covered_ < size_ &&
@@ -46,10 +46,16 @@ std::optional<std::size_t> Filling::take(const protocol::Request& request) {
 void Filling::review(const Roster& roster, Instant now) {
   if (done_) return;
   const auto unfinished = [&](const auto& donor) { return donor.second < size_; };
+  const auto& seats = roster.seats();
+  const auto is_empty_handed = [&](const Seat& seat) {
+    return seat.is_present(now) && !seat.presence().has_weights;
+  };
   std::erase_if(donors_, [&](const auto& donor) {
-    return unfinished(donor) && donor.first < roster.seats().size() &&
-           !roster.seats()[donor.first].is_present(now);
+    return unfinished(donor) && donor.first < seats.size() &&
+           (!seats[donor.first].is_present(now) || is_empty_handed(seats[donor.first]));
   });
+  if (!roster.is_open() && std::all_of(seats.begin(), seats.end(), is_empty_handed))
+    chief_from_ = now;
   const bool enough = now >= enough_from_ || donors_.size() >= kMostDonors ||
                       (!roster.is_open() && donors_.size() == roster.seats().size());
   done_ = covered_ >= size_ && enough &&

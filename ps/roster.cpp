@@ -28,6 +28,8 @@ Roster::Tally Roster::tally(Instant now) const {
     tally.settled += activity == Activity::kSettled ? 1 : 0;
     tally.broken += activity == Activity::kDiverged || activity == Activity::kFailed ? 1 : 0;
     tally.ready += !working || seat.presence().wanted_steps > 0 ? 1 : 0;
+    tally.any_stopping = tally.any_stopping || (seat.is_present(now) && seat.presence().stopping);
+    if (working) tally.latest_round = std::max(tally.latest_round, seat.presence().round);
     tally.allowed += working ? seat.allowance() : 0;
   }
   return tally;

@@ -18,8 +18,10 @@ class Roster {
     std::uint32_t present = 0;
     std::uint32_t working = 0;
     std::uint32_t settled = 0;
-    std::uint32_t broken = 0;   ///< Diverged or failed.
-    std::uint32_t ready = 0;    ///< Those that have asked for steps, or will take none.
+    std::uint32_t broken = 0;  ///< Diverged or failed.
+    std::uint32_t ready = 0;   ///< Those that have asked for steps, or will take none.
+    bool any_stopping = false;
+    std::uint64_t latest_round = 0;
     std::uint64_t allowed = 0;  ///< Steps that the working may still take.
   };
 

@@ -49,6 +49,7 @@ bool Duties::should_stop() const { return stop_requested() || chief_ended_; }
 
 ExitCode Duties::finish(const std::function<ExitCode()>& work) {
   std::exception_ptr failure;
+  bool is_cut_off = false;
   ExitCode code = ExitCode::kFinished;
   try {
     code = work();
@@ -56,15 +57,17 @@ ExitCode Duties::finish(const std::function<ExitCode()>& work) {
     throw;
   } catch (const std::exception& own) {
     failure = std::current_exception();
-    // Said now if the chief goes on, which may be for hours.
-    if (leading_.valid() &&
-        leading_.wait_for(std::chrono::seconds(2)) != std::future_status::ready) {
-      log::error(own.what());
-    }
+    const auto* ours = dynamic_cast<const Error*>(&own);
+    is_cut_off = ours != nullptr && ours->code() == ExitCode::kPeerUnreachable;
+    // Said now if a duty goes on, which may be for hours.
+    const auto goes_on = [](const auto& duty) {
+      return duty.valid() && duty.wait_for(std::chrono::seconds(2)) != std::future_status::ready;
+    };
+    if (goes_on(leading_) || (!is_cut_off && goes_on(serving_))) log::error(own.what());
   }
   if (leading_.valid()) code = leading_.get();
+  if (serving_.valid() && !is_cut_off) serving_.get();
   if (failure) std::rethrow_exception(failure);
-  if (serving_.valid()) serving_.get();
   return code;
 }
 

@@ -20,6 +20,7 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
     const bool begun = status.state.phase >= protocol::Phase::kTraining;
     view.busy = view.busy || link.busy();
     view.result = {view.result.whole && link.result().whole,
+                   view.result.served || link.result().served,
                    view.result.refused || link.result().refused};
     view.confirmed = view.confirmed && (link.confirmed() || !up);
     view.admitted = view.admitted && up && status.credit_bytes > 0;
@@ -44,6 +45,7 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
     view.round = std::max(view.round, status.round);
     if (!up) continue;
     view.chief_present = view.chief_present || status.chief_present;
+    view.trainer_stopping = view.trainer_stopping || status.trainer_stopping;
     view.working = std::max(view.working, status.working);
     view.present = std::max(view.present, status.present);
     view.evaluators = std::max(view.evaluators, status.evaluators);

@@ -17,6 +17,7 @@ struct CenterView {
   bool first_is_down = false;  ///< Shard 0, which deals out the budget.
   bool any_stopping = false;
   bool all_stopping = true;
+  bool trainer_stopping = false;
   bool chief_present = false;
   bool superseded = false;  ///< The chief has opened another generation than this client's.
 

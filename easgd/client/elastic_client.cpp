@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a process that was told to stop still waits for a silent shard.
+/// How long a chief that was told to stop still waits for a silent shard.
 constexpr Duration kTimeoutWhenStopping = 4s;
 constexpr Duration kFarewellPatience = 3s;
 /// A silent shard is named in the log after this long, and then again at intervals.
@@ -25,7 +25,11 @@ constexpr Duration kMentionInterval = 15s;
 
 ElasticClient::ElasticClient(const LinkOptions& options, const Layout& layout,
                              const Servers& servers)
-    : connections_(servers), statuses_(servers.addresses.size()) {
+    : connections_(servers),
+      is_chief_(options.sender.rank == protocol::kChiefRank),
+      longest_step_(options.sender.rank < protocol::kEvaluatorRank ? options.timeout / 2
+                                                                   : Duration::max()),
+      statuses_(servers.addresses.size()) {
   for (std::size_t shard = 0; shard < statuses_.size(); ++shard) {
     const DeviceSpec device = layout.shard_device(shard);
     const std::string name = DeviceSpec{.job = device.job, .task = device.task}.to_string();
@@ -38,6 +42,7 @@ ElasticClient::ElasticClient(const LinkOptions& options, const Layout& layout,
     } catch (const std::exception& failure) {
       const std::lock_guard lock(mutex_);
       failure_.emplace(fmt::format("the link to the servers broke: {}", failure.what()));
+      broken_ = true;
       changed_.notify_all();
     }
   });
@@ -56,6 +61,7 @@ void ElasticClient::announce(const protocol::Presence& presence, bool urgent) {
   {
     const std::lock_guard lock(mutex_);
     presence_ = presence;
+    attended_at_ = Clock::now();
     if (!urgent) return;
     urgent_ = true;
     view_.confirmed = false;
@@ -86,7 +92,9 @@ void ElasticClient::start(const Transfer& transfer) {
 
 TransferResult ElasticClient::finish() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !view_.busy || failure_; });  // The links hold the deadline.
+  attended_at_ = Instant::max();
+  changed_.wait(lock, [&] { return !view_.busy || broken_; });  // The links hold the deadline.
+  attended_at_ = Clock::now();
   throw_if_failed();
   return view_.result;
 }
@@ -104,6 +112,7 @@ std::optional<CenterView> ElasticClient::await(Duration patience, const Ready& r
     throw_if_failed();
     const CenterView view = view_;
     const std::uint64_t seen = changes_;
+    attended_at_ = Clock::now();
     lock.unlock();
     if (ready(view)) return view;
     lock.lock();
@@ -167,12 +176,30 @@ void ElasticClient::loop() {
   }
 }
 
+protocol::Presence ElasticClient::presence_now(Instant now) {
+  protocol::Presence presence = presence_;
+  presence.stopping = stop_requested();
+  // This thread would otherwise keep the lease of a worker whose step hangs.
+  const bool stalled = presence.generation != 0 &&
+                       presence.activity == protocol::Activity::kWorking &&
+                       now - attended_at_ > longest_step_;
+  if (stalled) presence.activity = protocol::Activity::kStalled;
+  if (!std::exchange(stalled_, stalled) && stalled) {
+    log::warning(fmt::format(
+        "one step has taken {:.0f} s, so the job goes on without this worker until it ends",
+        to_seconds(longest_step_)));
+  }
+  return presence;
+}
+
 bool ElasticClient::take_mail(Instant now) {
   const std::lock_guard lock(mutex_);
+  const protocol::Presence presence = presence_now(now);
   for (ShardLink& link : links_) {
-    link.announce(presence_, reason_, now, urgent_);
+    link.announce(presence, reason_, now, urgent_);
     if (pending_) link.start(*pending_);
-    if (stop_requested()) link.shorten_timeout(kTimeoutWhenStopping);
+    if (failure_) link.abandon();
+    if (is_chief_ && stop_requested()) link.shorten_timeout(kTimeoutWhenStopping, now);
   }
   joined_ = presence_.generation;
   pending_.reset();

@@ -54,6 +54,7 @@ class ElasticClient {
  private:
   void loop();
   bool take_mail(Instant now);
+  protocol::Presence presence_now(Instant now);
   void serve_link(std::size_t shard);
   void publish();
   void mention_silence(Instant now);
@@ -64,6 +65,9 @@ class ElasticClient {
   Connections connections_;
   std::vector<ShardLink> links_;
   LinkEffects effects_;
+  bool is_chief_;
+  Duration longest_step_;  ///< After which the caller counts as stalled.
+  bool stalled_ = false;
   std::uint64_t joined_ = 0;
   Instant next_mention_;
   bool mentioned_ = false;
@@ -76,7 +80,9 @@ class ElasticClient {
   std::string reason_;
   bool urgent_ = false;
   std::optional<Transfer> pending_;
+  Instant attended_at_ = Clock::now();  ///< By the caller.
   bool closing_ = false;
+  bool broken_ = false;  ///< The background thread has ended.
   CenterView view_{.confirmed = false, .admitted = false, .whole = false, .all_stopping = false};
   std::vector<protocol::Status> statuses_;
   std::optional<Error> failure_;

@@ -24,6 +24,7 @@ ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shar
                  .device = options_.device},
       patience_(options_.lease),
       heard_at_(now),
+      ticked_at_(now),
       reconnected_at_(now),
       next_heartbeat_(now) {}
 
@@ -32,12 +33,12 @@ void ShardLink::announce(const protocol::Presence& presence, const std::string& 
   const protocol::Presence old = std::exchange(heartbeat_.presence, presence);
   heartbeat_.reason = reason;
   const bool joined = presence.generation != old.generation;
-  const bool changed = urgent || joined || presence.activity != old.activity ||
-                       presence.orders.phase != old.orders.phase ||
-                       (presence.round == 0) != (old.round == 0);
+  const bool changed =
+      urgent || joined || presence.activity != old.activity || presence.stopping != old.stopping ||
+      presence.orders.phase != old.orders.phase || (presence.round == 0) != (old.round == 0);
   if (joined) {
     joined_after_ = heartbeat_.nonce;
-    rounds_done_ = 0;
+    last_round_ = 0;
     rows_.clear();
   }
   if (changed) announced_after_ = heartbeat_.nonce;
@@ -51,20 +52,24 @@ void ShardLink::start(const Transfer& transfer) {
   transfer_.emplace(transfer, layout_->pieces(heartbeat_.shape.shard_index), heartbeat_.acked);
   transfer_epoch_ = 0;
   giving_up_ = false;
-  if (transfer.round > 0) rounds_done_ = std::max(rounds_done_, transfer.round - 1);
+  longest_gap_ = {};
+  last_round_ = std::max(last_round_, transfer.round);
 }
 
-void ShardLink::shorten_timeout(Duration timeout) {
-  options_.timeout = std::min(options_.timeout, timeout);
+void ShardLink::shorten_timeout(Duration timeout, Instant now) {
+  if (timeout >= options_.timeout) return;
+  options_.timeout = timeout;
+  timed_from_ = now;
 }
 
 void ShardLink::receive(protocol::Message message, Instant now) {
+  longest_gap_ = std::max(longest_gap_, silence(now));
   heard_at_ = now;
   down_ = false;
   if (auto* status = std::get_if<protocol::Status>(&message)) {
     on_status(std::move(*status), now);
   } else if (const auto* reply = std::get_if<protocol::Reply>(&message)) {
-    if (transfer_) transfer_->receive(*reply);
+    if (transfer_ && !giving_up_) transfer_->receive(*reply);
   } else if (const auto* refusal = std::get_if<protocol::Refusal>(&message);
              refusal != nullptr && !failure_) {
     failure_.emplace(fmt::format("{} refused this task: {}", name_, refusal->reason),
@@ -76,6 +81,7 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
   if (status.nonce <= status_.nonce || status.nonce > heartbeat_.nonce) return;
   const bool restarted = status_.nonce != 0 && status.epoch != status_.epoch;
   if (restarted) {
+    patience_ = options_.lease;
     heartbeat_.trainers = rows_;
     recalled_after_ = heartbeat_.nonce;
     next_heartbeat_ = now;
@@ -103,8 +109,8 @@ void ShardLink::tick(Instant now, bool lent, LinkEffects& out) {
 }
 
 void ShardLink::watch(Instant now, LinkEffects& out) {
-  if (now - next_heartbeat_ > kSuspension) heard_at_ = now;
-  if (!failure_ && silence(now) > options_.timeout) {
+  if (now - std::exchange(ticked_at_, now) > kSuspension) heard_at_ = now;
+  if (!failure_ && now - std::max(heard_at_, timed_from_) > options_.timeout) {
     failure_.emplace(fmt::format("{} has not answered for {:.0f} s; check that it is running and "
                                  "can be reached, or raise network.timeout_seconds",
                                  name_, to_seconds(silence(now))),
@@ -138,7 +144,8 @@ void ShardLink::advance(ShardTransfer& transfer, bool lent, LinkEffects& out) {
   if (!transfer.is_over() || lent) return;
 
   result_ = transfer.result();
-  rounds_done_ = std::max(rounds_done_, transfer.transfer().round);
+  if (result_.whole)
+    patience_ = std::clamp(2 * longest_gap_, options_.lease, std::max(patience_, options_.lease));
   if (operation == Operation::kSeed && !giving_up_) {
     seeded_after_ = heartbeat_.nonce;
     next_heartbeat_ = std::min(next_heartbeat_, heard_at_);
@@ -170,9 +177,8 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   // The nonce doubles as the time of sending, which gives the round trip.
   heartbeat_.nonce = std::max<std::uint64_t>(heartbeat_.nonce + 1, now.time_since_epoch().count());
   protocol::Heartbeat sent = heartbeat_;
-  // A shard that was left out of a round must not wait for it.
-  if (sent.presence.round != 0)
-    sent.presence.round = std::max(sent.presence.round, rounds_done_ + 1);
+  // A shard that was left out of an earlier round must not wait for it.
+  if (sent.presence.round != 0) sent.presence.round = std::max(sent.presence.round, last_round_);
   out.messages.emplace_back(std::move(sent));
 
   const bool waiting =

@@ -42,13 +42,16 @@ class ShardLink {
   /// The link must be idle, and have announced the generation.
   void start(const Transfer& transfer);
   void receive(protocol::Message message, Instant now);
+  /// Gives up the transfer under way, if any.
+  void abandon() { giving_up_ = true; }
   /// The transport has no connection.
   void disconnect() { down_ = true; }
   /// Call it after any of the above, and at `next_deadline`. `lent` says that the transport may
   /// still read a payload that an earlier request has borrowed.
   void tick(Instant now, bool lent, LinkEffects& out);
   Instant next_deadline() const { return next_heartbeat_; }
-  void shorten_timeout(Duration timeout);
+  /// From now on, this much further silence is a failure.
+  void shorten_timeout(Duration timeout, Instant now);
 
   bool busy() const { return transfer_.has_value(); }
   /// The transfer waits only for the transport to let go of its memory.
@@ -98,6 +101,8 @@ class ShardLink {
   bool down_ = false;
   Duration patience_;  ///< Of silence, before the shard counts as down.
   Instant heard_at_;
+  Instant ticked_at_;
+  Instant timed_from_;  ///< Silence before this does not count towards the timeout.
   Instant reconnected_at_;
   Instant next_heartbeat_;
   Duration interval_{};
@@ -111,7 +116,8 @@ class ShardLink {
   std::uint64_t transfer_epoch_ = 0;
   bool giving_up_ = false;
   TransferResult result_;
-  std::uint64_t rounds_done_ = 0;
+  std::uint64_t last_round_ = 0;  ///< That was started.
+  Duration longest_gap_{};        ///< Between messages, in this transfer.
   std::uint64_t wire_bytes_ = 0;
 };
 

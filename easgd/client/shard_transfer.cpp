@@ -99,7 +99,7 @@ void ShardTransfer::receive(const protocol::Reply& reply) {
     absorb(chunk, reply.payload.data);
     if (is_trade(transfer_.operation)) wire_bytes_ += chunk.count * sizeof(float);
   }
-  chunk.answered = true;
+  chunk.answered = result_.served = true;
   for (; !window_.empty() && window_.front().answered; window_.pop_front()) {
     window_bytes_ -= window_.front().count * sizeof(float);
     ++acked_;

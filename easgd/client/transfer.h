@@ -26,6 +26,7 @@ struct Transfer {
 
 struct TransferResult {
   bool whole = true;     ///< No part was left out.
+  bool served = false;   ///< Some part was not.
   bool refused = false;  ///< Some values were not finite, or beyond the job's limit.
 };
 

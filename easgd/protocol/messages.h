@@ -49,6 +49,7 @@ enum class Activity : std::uint8_t {
   kSettled,   ///< It has traded for the last time, and stays as a backup of the center.
   kDiverged,  ///< It has given up training, and stays to learn how the job ends.
   kLeft,
+  kStalled,  ///< Its process lives, but its steps have stopped. It counts as gone until they go on.
   kFailed,
 };
 
@@ -113,6 +114,7 @@ struct Presence {
   Work work;                       ///< Its rank's, in this generation, earlier processes included.
   std::uint64_t wanted_steps = 0;  ///< How far ahead it would like to be allowed to train.
   Orders orders;
+  bool stopping = false;          ///< Its process was told to stop.
   bool has_weights = false;       ///< It could refill an empty shard.
   std::uint64_t round = 0;        ///< The next that it will take part in; 0 for none.
   std::uint64_t checkpoints = 0;  ///< The chief's attempts so far.
@@ -168,11 +170,12 @@ struct Status {
 
   // Of the job.
   bool chief_present = false;
+  bool trainer_stopping = false;
   bool budget_dealt = false;       ///< No step is left to grant, unless a trainer dies.
   std::uint32_t working = 0;       ///< Trainers that hold a lease and may yet trade.
   std::uint32_t present = 0;       ///< Trainers and evaluators that hold a lease and have not left.
   std::uint32_t evaluators = 0;    ///< Among those.
-  std::uint64_t round = 0;         ///< The first that is not complete anywhere.
+  std::uint64_t round = 0;         ///< The latest that is under way or about to be.
   std::uint32_t awaited_rank = 0;  ///< A trainer that the held requests wait for.
   Work total;                      ///< Of this generation; `seconds` runs from first step to last.
   ShardLoad load;

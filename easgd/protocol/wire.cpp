@@ -81,7 +81,7 @@ template <class Archive>
 void serialize(Archive& archive, Presence& m) {
   archive(m.generation, m.work, m.wanted_steps, m.orders, m.round, m.checkpoints);
   up_to(archive, m.activity, Activity::kFailed);
-  flags(archive, {&m.has_weights});
+  flags(archive, {&m.stopping, &m.has_weights});
 }
 
 template <class Archive>
@@ -110,7 +110,8 @@ void serialize(Archive& archive, Status& m) {
   archive(m.nonce, m.epoch, m.generation, m.state, m.credit_bytes, m.chunk_bytes, m.step_limit,
           m.rank_work, m.working, m.present, m.evaluators, m.round, m.awaited_rank, m.total,
           m.load);
-  flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.budget_dealt});
+  flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.trainer_stopping,
+                  &m.budget_dealt});
   for (std::string* each : {&m.reason, &m.alarm}) text(archive, *each);
   list(archive, m.held, kMaxWindowRequests);
   list(archive, m.trainers, kMaxTrainers);

@@ -61,3 +61,12 @@ def test_unstable_or_idle_settings_draw_warnings(lab):
     few = lab.start("easgd", "plan", SYNTHETIC, "--workers=100").finish()
     assert "only 20 steps and 2 exchanges" in few
     assert "warning" not in lab.start("easgd", "plan", SYNTHETIC).finish()
+
+
+def test_independent_workers_that_were_never_averaged_leave_no_checkpoint(lab):
+    cluster = Cluster(lab, ENDLESS, "--set=elastic.algorithm=independent")
+    tasks = cluster.start_all()
+    cluster.wait_for_steps(1)
+    stop_all(tasks[2:])
+    stop_all(tasks[:2])
+    assert not lab.checkpoints()

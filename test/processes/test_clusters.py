@@ -8,7 +8,8 @@ import subprocess
 import time
 
 import pytest
-from conftest import BIN, SYNTHETIC, free_addresses, wait_for
+from cluster import stop_all
+from conftest import BIN, ENDLESS, SYNTHETIC, free_addresses, wait_for
 
 NO_CLUSTER = "--set=cluster=null"
 
@@ -164,3 +165,15 @@ def test_a_name_appears_late_and_then_moves(lab):
     script = ["sh", "-c", MOVING_SERVER, "sh", SYNTHETIC]
     lab.start(shutil.which("unshare"), *alone, *script, env=env).finish(143)
     assert lab.summary()["eval"]["accuracy"] > 0.9
+
+
+def test_a_chief_that_holds_the_center_is_stopped_alone_and_comes_back(lab):
+    cluster = {"chief": free_addresses(1), "worker": ["w:1"]}
+    chief, worker = (start(lab, cluster, job, 0, ENDLESS) for job in cluster)
+    lab.wait_until_training()
+    stop_all([chief])
+    chief = start(lab, cluster, "chief", 0, ENDLESS)
+    wait_for(lambda: "from 1 worker" in chief.output)
+    lab.wait_until_training()
+    stop_all([chief, worker])
+    assert lab.summary()["steps"] == int(worker.output.split("leaving after ")[1].split()[0])

@@ -11,7 +11,7 @@
 namespace easgd::test {
 
 Team::Team(int workers, const std::string& inner, const VariableRegistry& variables,
-           ElasticOptions options) {
+           ElasticOptions options, int timeout_seconds) {
   std::vector<std::string> servers;
   for (std::uint32_t index = 0; index < 2; ++index) {
     Descriptor socket = listen_on({"127.0.0.1", 0});
@@ -23,8 +23,8 @@ Team::Team(int workers, const std::string& inner, const VariableRegistry& variab
   std::vector<std::string> names;
   while (std::ssize(names) < workers) names.push_back(fmt::format("worker{}:1", names.size()));
   options.config +=
-      fmt::format("\ncluster: {{ps: [{}], worker: [{}]}}\nnetwork: {{timeout_seconds: 60}}",
-                  join(servers), join(names));
+      fmt::format("\ncluster: {{ps: [{}], worker: [{}]}}\nnetwork: {{timeout_seconds: {}}}",
+                  join(servers), join(names), timeout_seconds);
   for (int index = 0; index < workers; ++index) {
     options.task = {"worker", index};
     workers_.push_back(

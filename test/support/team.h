@@ -15,7 +15,7 @@ class Team {
  public:
   /// `options.config` is in block style, and gains the cluster.
   Team(int workers, const std::string& inner, const VariableRegistry& variables,
-       ElasticOptions options);
+       ElasticOptions options, int timeout_seconds = 60);
 
   ElasticAverageOptimizer& operator[](std::size_t rank) { return *workers_.at(rank); }
   std::size_t size() const { return workers_.size(); }

@@ -114,6 +114,22 @@ TEST_CASE("a deterministic overlap applies each result one period later", "[algo
   check_close(train("{overlap: true}"), std::vector(2, static_cast<float>(expected.c)), 1e-5);
 }
 
+TEST_CASE("a worker whose step hangs holds nobody up", "[algorithms]") {
+  VariableRegistry variables;
+  variables.get_variable("x", {2});
+  for (const std::string algorithm : {"easgd", "local_sgd"}) {
+    Team team(2, "{name: sgd, learning_rate: 0.1}", variables,
+              {.config = "train: {steps: 100}\nelastic: {algorithm: " + algorithm + "}"}, 3);
+    team.together([](ElasticAverageOptimizer& worker) {
+      if (!worker.running() || worker.task().index == 1) return;
+      for (; worker.running(); worker.step()) {
+      }
+      worker.finish();
+    });
+    CHECK(team[0].steps() == 100);
+  }
+}
+
 TEST_CASE("settings outside the stability bound draw a warning", "[algorithms]") {
   CHECK(warning_for("{}", 100, 0.5).empty());
   CHECK(warning_for("{moving_rate: 0.66}", 2, 1).empty());

@@ -129,6 +129,16 @@ TEST_CASE("a restarted server that is told to stop gives the chief time to find 
   CHECK(sim.shard(0).end(sim.now() + 2s).has_value());
 }
 
+TEST_CASE("a shortened timeout starts when it is set", "[membership]") {
+  SimCluster sim({});
+  sim.stop_shard(0);
+  sim.run_for(20s);
+  const Instant start = sim.now();
+  sim.chief().links[0].shorten_timeout(4s, start);
+  failure_of(sim, sim.chief(), ExitCode::kPeerUnreachable);
+  CHECK((sim.now() - start > 4s && sim.now() - start < 5s));
+}
+
 TEST_CASE("a job fails only when most of its workers have", "[membership]") {
   SimCluster sim({.workers = 4});
   for (std::size_t rank = 0; rank < 3; ++rank) {

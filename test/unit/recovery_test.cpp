@@ -231,6 +231,31 @@ TEST_CASE("with no live replica the chief refills a shard, and a new worker neve
   CHECK(sim.center() == std::vector(16, 3.0F));
 }
 
+TEST_CASE("a refill goes on when a donor is replaced by a new process", "[recovery]") {
+  SimCluster sim({.shapes = {{16}}, .workers = 2});
+  fill(sim.worker(1), 2);
+  sim.restart_shard(0);
+  sim.run_until([&] { return sim.worker(0).view().wants_weights; });
+  sim.worker(0).alive = false;
+  sim.run_for(9s);
+  sim.worker(1).alive = sim.chief().alive = false;
+  sim.run_for(1500ms);  // Nobody is heard as its lease runs out.
+  Client& fresh = sim.add_client(0, sim.layout());
+  sim.run_until([&] { return fresh.admitted(); });
+  sim.worker(1).alive = true;
+  donate_until_whole(sim, {&sim.worker(1)});
+  CHECK(sim.center() == std::vector(16, 2.0F));
+}
+
+TEST_CASE("a restarted shard tells a new worker which round the others are in", "[recovery]") {
+  SimCluster sim({.workers = 2});
+  sim.worker(0).presence.round = 500;
+  sim.announce(sim.worker(0));
+  sim.restart_shard(0);
+  sim.run_for(1s);
+  CHECK(sim.worker(1).view().round == 500);
+}
+
 TEST_CASE("a worker learns that the chief has opened the job anew", "[recovery]") {
   SimCluster sim({});
   sim.chief().presence = {.generation = 8, .orders = {Phase::kSeeding}, .has_weights = true};

@@ -24,8 +24,8 @@ constexpr Duration kMetricsInterval = 1s;
 constexpr Duration kLogInterval = 5s;
 /// How long others get for each of their last acts once this process has been told to stop.
 constexpr Duration kPatienceWhenStopping = 4s;
-/// How long workers that outlived the chief and every server get to reconnect.
-constexpr Duration kTimeForSurvivors = 2s;
+/// Beyond a lease, for workers that outlived the chief and every server to find the new ones.
+constexpr Duration kTimeForSurvivors = 4s;
 /// How long a task that has said goodbye may take to exit.
 constexpr Duration kTimeToExit = 150ms;
 
@@ -113,9 +113,11 @@ bool Chief::open() {
     end_with(view.admitted ? view.state.outcome : Outcome::kInterrupted, client_->reason());
     return false;
   }
-  if (view.generation == 0 && store_.was_left_open()) {
-    view = client_->await(kTimeForSurvivors, [](const CenterView& v) { return v.generation != 0; })
-               .value_or(view);
+  if (view.generation == 0 && store_.was_left_open() && has_other_trainers()) {
+    log::info(
+        "the last chief left the job open; waiting a moment for workers that have outlived it");
+    const auto found = [](const CenterView& v) { return v.generation != 0 || stop_requested(); };
+    view = client_->await(network.lease + kTimeForSurvivors, found).value_or(view);
   }
   if (view.generation != 0) {
     store_.rejoin();
@@ -124,14 +126,19 @@ bool Chief::open() {
     presence_.orders = view.state;
     end_with(view.state.outcome, client_->reason());
     order(view.state.phase);
-  } else {
-    seed();
+  } else if (stop_requested() || !seed()) {
+    end_with(Outcome::kInterrupted, {});
+    return false;
   }
   store_.mark_open(job_.servers().addresses);
   return true;
 }
 
-void Chief::seed() {
+bool Chief::has_other_trainers() const {
+  return job_.roles.trainers != std::vector{job_.task} || job_.roles.is_open;
+}
+
+bool Chief::seed() {
   if (!store_.already_finished()) store_.begin();
   if (const auto& run = store_.directory()) {
     const std::uint64_t left = store_.steps_left();
@@ -148,9 +155,12 @@ void Chief::seed() {
       .evaluators = static_cast<std::uint32_t>(job_.cluster.tasks("evaluator").size()),
       .weight_limit = static_cast<float>(job_.settings.elastic.weight_limit)};
   order(Phase::kSeeding);
-  client_->require("the servers to take the first weights", job_.settings.network.timeout,
-                   on_duty([](const CenterView& v) { return v.confirmed && v.whole; }));
+  client_->require(
+      "the servers to take the first weights", job_.settings.network.timeout,
+      on_duty([](const CenterView& v) { return (v.confirmed && v.whole) || stop_requested(); }));
+  if (stop_requested()) return false;
   order(Phase::kTraining);
+  return true;
 }
 
 bool Chief::supervise() {
@@ -166,6 +176,7 @@ bool Chief::supervise() {
             view.others_steps >= saved_step + every.every_steps.value_or(protocol::kNoBudget));
   };
   Instant logged_at = saved_at;
+  Instant turned_at = saved_at;
   Duration idle{};
   while (true) {
     const auto view = client_->await(kMetricsInterval, on_duty([&](const CenterView& v) {
@@ -175,9 +186,10 @@ bool Chief::supervise() {
     if (stop_requested()) return stops_with_the_job();
     const std::uint64_t steps_before = progress_.done().steps;
     observe();
-    idle = progress_.done().steps > steps_before
-               ? Duration()
-               : idle + (view ? Clock::now() - saved_at : kMetricsInterval);
+    // Time that this process spent saving, or suspended, is not the workers' idleness.
+    const Instant now = Clock::now();
+    idle += std::min(now - std::exchange(turned_at, now), kMetricsInterval);
+    if (progress_.done().steps > steps_before) idle = {};
     if (idle > job_.settings.network.timeout + job_.settings.network.lease) {
       end_with(Outcome::kPeerLost, fmt::format("no worker has taken a step for {:.0f} s; check the "
                                                "workers' logs, or raise network.timeout_seconds",
@@ -201,9 +213,12 @@ bool Chief::supervise() {
 
 bool Chief::stops_with_the_job() {
   end_with(Outcome::kInterrupted, {});
-  if (stop_is_for_the_job() ||
-      client_->await(1s, [](const CenterView& v) { return v.all_stopping || v.ending(); }))
-    return true;
+  // Its own shard stops with it whether or not the job does.
+  const bool asks_workers = job_.roles.servers == std::vector{job_.task} && has_other_trainers();
+  const auto all_stop = [&](const CenterView& v) {
+    return v.ending() || (asks_workers ? v.trainer_stopping : v.all_stopping);
+  };
+  if (stop_is_for_the_job() || client_->await(1s, all_stop)) return true;
   log::info("saving and leaving; the job goes on, and this chief can join it again");
   observe();
   return false;
@@ -233,7 +248,17 @@ void Chief::drain() {
 void Chief::conclude() {
   drain();
   // A failed job's center may be spoilt, and must not push sound checkpoints out.
-  if (summary_.outcome != Outcome::kFailed && !store_.already_finished()) save(true);
+  const bool is_sound = summary_.outcome != Outcome::kFailed && !store_.already_finished();
+  const bool never_averaged = job_.settings.elastic.algorithm == Algorithm::kIndependent &&
+                              summary_.work.steps > store_.earlier().steps &&
+                              summary_.work.exchanges == store_.earlier().exchanges;
+  if (is_sound && never_averaged) {
+    log::warning("the workers went before they were averaged, so their steps are lost");
+    if (summary_.outcome == Outcome::kFinished)
+      end_with(Outcome::kPeerLost, "no worker stayed to be averaged");
+  } else if (is_sound) {
+    save(true);
+  }
   order(Phase::kSaved);
   wait_for_others("the workers and evaluators to leave",
                   [](const CenterView& v) { return v.present == 0; });
@@ -333,8 +358,7 @@ void Chief::leave(bool close) {
   }
   client_->leave(presence_);
   // Schedulers end the whole job when its chief exits.
-  const bool is_alone =
-      job_.roles.trainers == std::vector{job_.task} && job_.cluster.tasks("evaluator").empty();
+  const bool is_alone = !has_other_trainers() && job_.cluster.tasks("evaluator").empty();
   if (close && presence_.generation != 0 && !is_alone) std::this_thread::sleep_for(kTimeToExit);
 }
 

@@ -23,7 +23,9 @@ class Chief {
  private:
   /// False if there is no job to lead.
   bool open();
-  void seed();
+  /// False if it is told to stop first.
+  bool seed();
+  bool has_other_trainers() const;
   /// False if this chief is told to stop while the job goes on.
   bool supervise();
   bool stops_with_the_job();

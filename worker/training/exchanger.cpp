@@ -99,7 +99,8 @@ void Exchanger::collect(bool wait) {
   replica_->store_staging();
   stage_ = Stage::kReadyToApply;
   refused_ = refused_ || view.result.refused;
-  if (round_ != 0) round_ = std::max(round_ + 1, view.round);
+  // A worker that is cut off stays behind, and takes the center when it is back.
+  if (round_ != 0) round_ = std::max(round_ + (view.result.served ? 1 : 0), view.round);
   ++exchanges_;
 }
 
@@ -121,6 +122,7 @@ bool Exchanger::adopt_center() {
   collect(true);
   stage_ = Stage::kIdle;
   traded_at_ = steps_;
+  round_ = 0;
   refused_ = false;
   replica_->fetch_weights();  // Nothing may still be on its way to or from the host's copy.
   if (!client_->run({Operation::kPull, weights_}).whole) return false;

@@ -86,6 +86,7 @@ bool Member::join() {
 
 bool Member::adopt_center() {
   presence_.has_weights = false;
+  presence_.round = 0;  // Those who would wait for this worker may be needed for a refill.
   client_->announce(presence_, true);
   do {
     const auto ready = [&](const CenterView& v) { return v.confirmed && v.whole && v.admitted; };
@@ -320,6 +321,7 @@ void Member::fail(const std::exception& failure) {
 
 void Member::pull_center(float* arena) {
   while (!exchanger_.pull(arena)) {
+    presence_.round = 0;
     client_->announce(presence_, true);
     wait_for("every server to hold its part of the center",
              [](const CenterView& v) { return v.confirmed && v.whole; });

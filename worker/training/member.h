@@ -26,6 +26,9 @@ class Member {
   /// The plan and the replica must outlive it. With a directory it keeps optimizer state there.
   Member(const Plan& plan, Replica& replica, const std::optional<RunDirectory>& run, Hooks hooks);
 
+  /// The client goes first, since a transfer may still be using the exchanger.
+  ~Member() { client_.reset(); }
+
   /// Waits until it may; false once it never will.
   bool may_step();
   void step(std::span<const GradientRows> rows = {});
