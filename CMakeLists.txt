@@ -4,6 +4,7 @@ project(easgd VERSION 0.1.0 DESCRIPTION "Elastic-averaging SGD" LANGUAGES CXX)
 option(EASGD_WERROR "Treat compiler warnings as errors" OFF)
 option(EASGD_CUDA "Build the CUDA module if nvcc, cuDNN and NCCL are found" ON)
 option(EASGD_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(EASGD_UNITY "Compile sources in batches, which halves a clean build" ON)
 option(EASGD_SANITIZE "Also test the protocol under AddressSanitizer and ThreadSanitizer" OFF)
 option(EASGD_FUZZ "Build easgd-fuzz, which needs clang" OFF)
 

@@ -8,11 +8,17 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "
   list(APPEND EASGD_WARNINGS -Wno-restrict)  # False alarms in std::string.
 endif()
 
+# Names in anonymous namespaces must therefore differ within a target.
+function(easgd_compile_in_batches target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${EASGD_UNITY} UNITY_BUILD_BATCH_SIZE 10)
+endfunction()
+
 function(easgd_configure target)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;DEPENDS" ${ARGN})
   target_sources(${target} PRIVATE ${ARG_SOURCES})
   target_link_libraries(${target} PUBLIC ${ARG_USES} PRIVATE ${ARG_DEPENDS})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+  easgd_compile_in_batches(${target})
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${EASGD_WARNINGS};-fno-semantic-interposition>")

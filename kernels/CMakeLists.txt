@@ -10,6 +10,10 @@ easgd_library(easgd_cpu
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
+# Highway includes these in themselves.
+set_source_files_properties(cpu/elementwise.cpp cpu/flat.cpp cpu/sparse_gradient.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 if(EASGD_HAS_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -36,6 +36,14 @@ Job job_of(const ElasticOptions& options) {
   return job;
 }
 
+worker::DeviceGroup guest_devices() {
+  worker::DeviceGroup group;
+  group.devices.push_back(kernels::cpu::make_guest_device());
+  return group;
+}
+
+}  // namespace
+
 /// The plan of a program that has its own model and data.
 class GuestPlan final : public worker::Plan {
  public:
@@ -54,14 +62,6 @@ class GuestPlan final : public worker::Plan {
     std::copy(first_center.begin(), first_center.end(), arena);
   }
 };
-
-worker::DeviceGroup guest_devices() {
-  worker::DeviceGroup group;
-  group.devices.push_back(kernels::cpu::make_guest_device());
-  return group;
-}
-
-}  // namespace
 
 class ElasticAverageOptimizer::State {
  public:

@@ -22,9 +22,13 @@ set(threaded_sources
   worker/training/exchanger.cpp worker/training/member.cpp test/support/team.cpp
   test/unit/algorithm_test.cpp)
 
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/flat.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 function(sanitized_program target sanitizers)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(${target} ${ARGN})
+  easgd_compile_in_batches(${target})
   target_link_libraries(${target} PRIVATE easgd_task fmt::fmt nlohmann_json::nlohmann_json
     third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq)
   target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS

@@ -44,6 +44,7 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/adagrad_wrapper/smoothed.cpp smoot
 foreach(build plain checked)
   stand_in_kernels(smoothed_${build}_kernels ${CMAKE_CURRENT_BINARY_DIR}/smoothed.cu)
   target_link_libraries(smoothed_${build}_kernels PRIVATE easgd::easgd)
+  set_target_properties(smoothed_${build}_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_compile_definitions(smoothed_${build}_kernels PRIVATE EASGD_CUDA_VARIANT)
   add_library(smoothed_${build} MODULE)
   target_link_libraries(smoothed_${build} PRIVATE smoothed_${build}_kernels stand_in_${build})
