@@ -146,7 +146,8 @@ def partition(programs: Path) -> bool:
         summary = job.finish()
     accuracy = summary["eval"]["accuracy"]
     print(
-        f"  {during} steps on the chief's side meanwhile; all links back in {healing:.1f} s; {100 * accuracy:.2f}% after {summary['steps']} steps"
+        f"  {during} steps on the chief's side meanwhile; all links back in {healing:.1f} s; "
+        f"{100 * accuracy:.2f}% after {summary['steps']} steps"
     )
     return verdict("target: it heals, and finishes above 82%", during > 0 and accuracy > 0.82)
 
@@ -193,8 +194,10 @@ def giant(programs: Path) -> bool:
         resumes = "already finished" in subprocess.check_output(again, cwd=job.folder, text=True)
     (shard,) = summary["shards"]
     print(
-        f"  {summary['exchanges']} exchanges and a checkpoint in {seconds:.0f} s; the center's loss is {summary['eval']['loss']:.4f}; "
-        f"the server took {shard['peak_resident_bytes'] / MIB:.0f} MiB for {shard['bytes'] / MIB:.0f}"
+        f"  {summary['exchanges']} exchanges and a checkpoint in {seconds:.0f} s; "
+        f"the center's loss is {summary['eval']['loss']:.4f}; "
+        f"the server took {shard['peak_resident_bytes'] / MIB:.0f} MiB "
+        f"for {shard['bytes'] / MIB:.0f}"
     )
     return verdict(
         "target: exchanged, checkpointed and read back",
@@ -221,7 +224,8 @@ def curve(programs: Path) -> bool:
     )
     del os.environ["EASGD_SECRET"]
     print(
-        f"  CURVE takes {medians['CURVE'] / medians['plain']:.1f}x the time, at {64 / medians['CURVE'] * 1000:.0f} MiB/s each way\n"
+        f"  CURVE takes {medians['CURVE'] / medians['plain']:.1f}x the time, "
+        f"at {64 / medians['CURVE'] * 1000:.0f} MiB/s each way\n"
     )
     return True
 

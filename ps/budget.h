@@ -20,6 +20,7 @@ class Budget {
   void grant(Seat& seat, Roster& roster, const protocol::Orders& orders, std::uint32_t missing,
              const Roster::Tally& tally, Instant now);
 
+  bool is_gathering() const { return !gathered_; }
   /// Whether every step is done or allowed to someone.
   bool is_dealt(const Roster::Tally& tally, const protocol::Orders& orders) const;
   /// From the first step to the last.

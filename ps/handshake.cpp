@@ -18,6 +18,22 @@ std::optional<std::string> wrong_server(const protocol::JobShape& theirs, std::u
       count == 0 ? "" : fmt::format(" of {}", count));
 }
 
+std::string other_habits(const std::string& theirs, const std::string& chiefs) {
+  std::vector<std::string> given = split(theirs, '\n');
+  std::vector<std::string> wanted = split(chiefs, '\n');
+  given.pop_back();  // Empty, or cut short.
+  wanted.pop_back();
+  std::vector<std::string> differences;
+  for (const std::string& line : given) {
+    const std::string key = line.substr(0, line.find('=') + 1);
+    const auto other = std::find_if(wanted.begin(), wanted.end(),
+                                    [&](const std::string& each) { return each.starts_with(key); });
+    if (other != wanted.end() && *other != line)
+      differences.push_back(fmt::format("{} (not {})", line, other->substr(key.size())));
+  }
+  return join(differences);
+}
+
 std::optional<std::string> wrong_job(const protocol::JobShape& theirs,
                                      const protocol::JobShape& job) {
   if (auto problem = wrong_server(theirs, job.shard_index, job.shard_count)) return problem;

@@ -13,6 +13,13 @@ Seat* Roster::seat(std::uint32_t rank) {
   return rank < seats_.size() ? &seats_[rank] : nullptr;
 }
 
+std::uint32_t Roster::first_unready() const {
+  const auto found = std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) {
+    return seat.presence().wanted_steps == 0;
+  });
+  return found == seats_.end() ? 0 : static_cast<std::uint32_t>(found - seats_.begin());
+}
+
 Roster::Tally Roster::tally(Instant now) const {
   Tally tally;
   for (const Seat& seat : seats_) {

@@ -38,6 +38,8 @@ class Roster {
   std::uint32_t absent(const Tally& tally) const {
     return open_ ? 0 : static_cast<std::uint32_t>(seats_.size()) - tally.heard;
   }
+  /// The first rank that has yet to ask for steps; 0 if there is none.
+  std::uint32_t first_unready() const;
   Tally tally(Instant now) const;
   std::vector<protocol::TrainerRow> rows(Instant now) const;
 

@@ -90,6 +90,11 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, Instant now, S
   if (heartbeat.wants_rows && generation_ != 0) answer.trainers = roster_.rows(now);
   if (sender == nullptr) return answer;
   if (rank < protocol::kEvaluatorRank || from_chief) heard_at_ = now;
+  if (from_chief) habits_ = heartbeat.habits;
+  answer.advice = other_habits(heartbeat.habits, habits_);
+  if (!answer.advice.empty())
+    out.warnings.push_back(
+        fmt::format("{} differs from the chief: {}", heartbeat.device, answer.advice));
   answer.credit_bytes = credit_bytes();
   answer.chunk_bytes = chunk_bytes();
   answer.wants_weights =
@@ -195,7 +200,9 @@ protocol::Status Shard::status(Instant now) const {
                         .present = tally.present + evaluators_present(now),
                         .evaluators = evaluators_present(now),
                         .round = std::max(rounds_.next(), tally.latest_round),
-                        .awaited_rank = rounds_.awaited_rank(),
+                        .awaited_rank = budget_.is_gathering() && options_.index == 0
+                                            ? roster_.first_unready()
+                                            : rounds_.awaited_rank(),
                         .total = tally.work,
                         .load = load_,
                         .reason = reason_,

@@ -96,6 +96,7 @@ class Shard {
   protocol::Orders state_;
   std::string reason_;
   std::string alarm_;
+  std::string habits_;  ///< The chief's.
   Instant advanced_at_;
   Instant worked_at_;  ///< When a trainer was last seen working.
   Center center_;

@@ -32,7 +32,9 @@ Job job_of(const ElasticOptions& options) {
   if (job.settings.train.epochs)
     config.section("train").fail("epochs", "needs the config's data; count in `steps`");
   if (job.task.job == "evaluator")
-    throw InputError("an evaluator needs the config's model and data; run easgd-worker");
+    throw InputError(
+        "a program with its own loop cannot be the evaluator; remove that task, and score center() "
+        "in a worker");
   return job;
 }
 

@@ -34,7 +34,8 @@ function(sanitized_program target sanitizers)
   target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS
                              EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_options(${target} PRIVATE -Og -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
-  target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
+  # A library's batch may hold a listed source too. The first definition, the checked one, wins.
+  target_link_options(${target} PRIVATE -fsanitize=${sanitizers} LINKER:--allow-multiple-definition)
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 

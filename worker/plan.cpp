@@ -4,6 +4,7 @@
 
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
+#include "easgd/config/node.h"
 
 namespace easgd::worker {
 
@@ -28,12 +29,22 @@ std::vector<std::string> Plan::warnings() const {
   std::vector<std::string> lines{elastic.stability_warning(
       job_.roles.trainer_count(), descent().plain_rate(), descent().rho())};
   const auto* fused = dynamic_cast<const FusedOptimizer*>(&descent().inner());
-  if (fused != nullptr && std::holds_alternative<kernels::Ftrl>(fused->spec().rule) &&
-      job_.roles.trainer_count() != 1) {
+  if (fused != nullptr && std::holds_alternative<kernels::Ftrl>(fused->spec().rule)) {
+    const std::string cause = "ftrl recomputes each weight from its own state, ";
+    if (job_.roles.trainer_count() != 1 && descent().rho() == 0) {
+      lines.push_back(cause +
+                      "which undoes every exchange, so workers learn nothing from each other; set "
+                      "elastic.rho, or use adagrad");
+    }
+    if (Options(job_.config).section("train").has("init_from"))
+      lines.push_back(cause + "so it discards most of train.init_from");
+    if (descent().has_schedule())
+      lines.push_back(cause + "so a schedule scales the weights themselves, and not their steps");
+  }
+  if (const auto steps = job_.settings.train.steps;
+      steps && descent().schedule().warmup_steps() >= static_cast<double>(*steps)) {
     lines.emplace_back(
-        "ftrl recomputes each weight from its own state, which undoes every exchange, so workers "
-        "learn nothing from each other; set elastic.rho, or use adagrad");
-    if (descent().rho() > 0) lines.pop_back();
+        "optimizer.schedule.warmup_steps is beyond train.steps, so the full rate is never reached");
   }
   std::erase(lines, "");
   return lines;
@@ -47,13 +58,24 @@ std::unique_ptr<ElasticClient> Plan::connect(std::uint32_t rank) const {
                   printable(settings.network.job_name), settings.elastic.algorithm_name(),
                   settings.train.deterministic, terms_);
 
+  std::string habits;
+  for (const char* section : {"elastic", "optimizer", "data"}) {
+    Options config = job_.config;
+    if (!config.has_section(section)) continue;
+    for (const auto& [key, value] : config::flatten(config.section(section).node())) {
+      // Hosts may keep the same files in different places.
+      if (value.find('/') == std::string::npos && !key.starts_with("data.class_names"))
+        habits += fmt::format("{}={}\n", key, printable(value));
+    }
+  }
   return std::make_unique<ElasticClient>(
       LinkOptions{{rank, fresh_id()},
                   static_cast<std::uint32_t>(job_.roles.trainer_count()),
                   device_name_.empty() ? job_.task.device().to_string() : device_name_,
                   terms,
                   settings.network.timeout,
-                  settings.network.lease},
+                  settings.network.lease,
+                  habits},
       layout(), job_.servers());
 }
 

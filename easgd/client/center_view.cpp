@@ -8,6 +8,7 @@ namespace easgd {
 CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
   const protocol::Status& first = links.front().status();
   CenterView view{.first_is_down = links.front().is_down(),
+                  .awaited_rank = first.awaited_rank,
                   .step_limit = first.step_limit,
                   .budget_dealt = first.budget_dealt,
                   .others_steps = first.total.steps - first.rank_work.steps,

@@ -177,6 +177,7 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   // The nonce doubles as the time of sending, which gives the round trip.
   heartbeat_.nonce = std::max<std::uint64_t>(heartbeat_.nonce + 1, now.time_since_epoch().count());
   protocol::Heartbeat sent = heartbeat_;
+  if (first_shard && (is_chief || sent.presence.generation == 0)) sent.habits = options_.habits;
   // A shard that was left out of an earlier round must not wait for it.
   if (sent.presence.round != 0) sent.presence.round = std::max(sent.presence.round, last_round_);
   out.messages.emplace_back(std::move(sent));

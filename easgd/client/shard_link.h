@@ -16,6 +16,8 @@ struct LinkOptions {
   std::string terms;  ///< Lines of `what=value`: all but the layout that clients must agree on.
   Duration timeout = std::chrono::seconds(300);
   Duration lease = protocol::kLease;
+  std::string
+      habits;  ///< Like `terms`, for settings in which a difference is only worth a warning.
 };
 
 /// What a link wants done.

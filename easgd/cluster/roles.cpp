@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "easgd/base/text.h"
 #include "easgd/error.h"
 
 namespace easgd {
@@ -29,6 +30,11 @@ Roles::Roles(const ClusterDescription& described, bool chief_trains)
   const Task own = described.task.value_or(Task());
   std::vector<Task> leaders;
   for (const std::string& job : cluster.jobs()) {
+    if (const std::string plain = lower_case(job);
+        plain != job && (leads(plain) || plain == "ps" || plain == "evaluator")) {
+      throw InputError(
+          fmt::format("the job \"{}\" would be taken for workers; write \"{}\"", job, plain));
+    }
     if (job == "ps" || job == "evaluator") continue;
     for (const Task& task : cluster.tasks(job)) (leads(job) ? leaders : trainers).push_back(task);
   }

@@ -43,6 +43,7 @@ Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
   if (given("schedule")) {
     rate_for("schedule", "it");
     schedule_ = Schedule(options.section("schedule"));
+    has_schedule_ = true;
   }
   rho_ = elastic.rho ? *elastic.rho : moving_rate / rate_for("", "elastic.rho: tensorflow");
   if (elastic.algorithm == Algorithm::kEamsgd) add_momentum(options, elastic.momentum);
@@ -61,23 +62,27 @@ Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
 }
 
 void Descent::read_multipliers(Options options) {
-  const std::vector<std::string> patterns = options.keys();
-  for (auto pattern = patterns.rbegin(); pattern != patterns.rend();
-       ++pattern) {  // The first wins.
-    if (!options.has(*pattern)) continue;
-    const auto factor = static_cast<float>(options.number(*pattern, {-1e30, 1e30}));
-    std::vector<std::string> others;
-    for (std::size_t i = 0; i < variables_.size(); ++i) {
-      if (::fnmatch(pattern->c_str(), variables_[i].name.c_str(), 0) == 0) {
-        multipliers_[i] = factor;
-      } else {
-        others.push_back(variables_[i].name);
-      }
+  std::vector<bool> taken(variables_.size());
+  std::vector<std::string> names;
+  for (const Variable& variable : variables_) names.push_back(variable.name);
+  for (const std::string& pattern : options.keys()) {
+    if (!options.has(pattern)) continue;
+    const auto factor = static_cast<float>(options.number(pattern, {-1e30, 1e30}));
+    bool matches = false;
+    bool counts = false;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (::fnmatch(pattern.c_str(), names[i].c_str(), 0) != 0) continue;
+      matches = true;
+      if (taken[i]) continue;
+      taken[i] = counts = true;
+      multipliers_[i] = factor;
     }
-    if (others.size() < variables_.size()) continue;
-    options.fail(*pattern,
-                 fmt::format("matches no variable; did you mean \"{}\"? A * stands for any text",
-                             nearest(*pattern, others)));
+    if (counts) continue;
+    options.fail(
+        pattern,
+        matches ? "matches only variables that an earlier pattern has taken; put it first"
+                : fmt::format("matches no variable; did you mean \"{}\"? A * stands for any text",
+                              nearest(pattern, names)));
   }
 }
 
@@ -206,13 +211,17 @@ void Descent::run(kernels::Device& device, const DescentMemory& memory, const St
   };
   if (fused_ == nullptr) {
     if (weight_decay_ > 0) device.update(step_of(0, arena_size_));
-    inner_->step({{memory.weights, arena_size_},
-                  {memory.gradients, arena_size_},
-                  memory.slots,
-                  time.number,
-                  static_cast<float>(time.rate_factor),
-                  device.native_stream(),
-                  &device});
+    try {
+      inner_->step({{memory.weights, arena_size_},
+                    {memory.gradients, arena_size_},
+                    memory.slots,
+                    time.number,
+                    static_cast<float>(time.rate_factor),
+                    device.native_stream(),
+                    &device});
+    } catch (const std::exception& failure) {
+      throw Error(fmt::format("the optimizer failed at step {}: {}", time.number, failure.what()));
+    }
     return pass(device, memory, elastic);
   }
   const auto skipped = can_skip_rows() ? rows : std::span<const GradientRows>();

@@ -50,6 +50,7 @@ class Descent {
   const Schedule& schedule() const { return schedule_; }
   const std::vector<Slot>& slots() const { return slots_; }
   double rho() const { return rho_; }
+  bool has_schedule() const { return has_schedule_; }
   /// Whether `run` enqueues the same work at each step, so that a GPU can replay it.
   bool is_replayable() const { return fused_ != nullptr; }
   /// The rate of a plain gradient step, which the stability bounds are about; else 0.
@@ -91,6 +92,7 @@ class Descent {
   std::vector<float> multipliers_;  ///< By variable.
   std::vector<Run> runs_;
   Schedule schedule_;
+  bool has_schedule_ = false;
   std::optional<float> clip_norm_;
   double weight_decay_ = 0;
   float l2_ = 0;

@@ -17,6 +17,7 @@ class Schedule {
 
   /// Whether it takes its length from the job's budget.
   bool needs_budget() const { return kind_ == Kind::kCosine && !decay_steps_; }
+  double warmup_steps() const { return warmup_steps_; }
   /// For the step that follows `done` of `budget`. Always above zero.
   double factor(std::uint64_t done, std::uint64_t budget) const;
 

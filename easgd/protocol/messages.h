@@ -137,6 +137,7 @@ struct Heartbeat {
   Presence presence;
   std::string device;
   std::string reason;  ///< Why the sender failed, or the chief's alarm or why it ends the job.
+  std::string habits;  ///< To shard 0: from the chief, and from others until they join.
   bool wants_rows = false;
   /// From the chief to a restarted shard 0, which would not hear of dead trainers' work.
   std::vector<TrainerRow> trainers;
@@ -181,6 +182,7 @@ struct Status {
   ShardLoad load;
   std::string reason;
   std::string alarm;
+  std::string advice;                ///< How this client's habits differ from the chief's.
   std::vector<TrainerRow> trainers;  ///< If they were asked for.
 };
 

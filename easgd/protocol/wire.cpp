@@ -95,7 +95,7 @@ template <class Archive>
 void serialize(Archive& archive, Heartbeat& m) {
   archive(m.sender, m.nonce, m.acked, m.shape.shard_size, m.shape.shard_index, m.shape.shard_count,
           m.shape.trainers, m.presence);
-  for (std::string* each : {&m.shape.terms, &m.device, &m.reason}) text(archive, *each);
+  for (std::string* each : {&m.shape.terms, &m.device, &m.reason, &m.habits}) text(archive, *each);
   flags(archive, {&m.wants_rows});
   list(archive, m.trainers, kMaxTrainers);
 }
@@ -112,7 +112,7 @@ void serialize(Archive& archive, Status& m) {
           m.load);
   flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.trainer_stopping,
                   &m.budget_dealt});
-  for (std::string* each : {&m.reason, &m.alarm}) text(archive, *each);
+  for (std::string* each : {&m.reason, &m.alarm, &m.advice}) text(archive, *each);
   list(archive, m.held, kMaxWindowRequests);
   list(archive, m.trainers, kMaxTrainers);
 }

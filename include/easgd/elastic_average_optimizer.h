@@ -44,8 +44,9 @@ struct RowGradient {
 ///     }
 ///     optimizer.finish();
 ///
-/// The same program serves as any task: in a server or a dedicated chief, `running` does that
-/// task's work and then says no. One thread uses it. Every call may throw Error.
+/// The same program serves as any task but an evaluator: in a server or a dedicated chief,
+/// `running` does that task's work and then says no. One thread uses it. Every call may throw
+/// Error.
 class ElasticAverageOptimizer {
  public:
   ElasticAverageOptimizer(std::unique_ptr<Optimizer> inner, const VariableRegistry& variables,

@@ -46,7 +46,7 @@ struct Weight {
   float* first_slot;
   std::ptrdiff_t slot_stride;
 
-  /// One of the step's slots, by its position.
+  /// One of the step's slots, by its position. The optimizer's `slots()` must have declared it.
   EASGD_RULE float& slot(int index) const { return first_slot[index * slot_stride]; }
 };
 

@@ -96,8 +96,10 @@ void update(const Update& update) {
 void condition(const GradientPass& pass) {
   for (std::size_t i = 0; i < pass.count; ++i) {
     double g = pass.gradients[i];
-    if (pass.weights != nullptr) g += pass.l2 * pass.weights[i];
-    if (pass.center != nullptr) g += pass.rho * (pass.weights[i] - pass.center[i]);
+    if (pass.weights != nullptr) {
+      g += pass.l2 * pass.weights[i];
+      if (pass.center != nullptr) g += pass.rho * (pass.weights[i] - pass.center[i]);
+    }
     if (pass.squared_norm != nullptr)
       g *= std::min(1.0, pass.limit / std::sqrt(*pass.squared_norm));
     pass.gradients[i] = static_cast<float>(g * pass.multiplier);

@@ -66,6 +66,7 @@ TEST_CASE("write the corpus of frames", "[.write_corpus]") {
                              .round = 1},
                             "device",
                             "",
+                            "c=d\n",
                             true,
                             {{1, "row"}}});
   };

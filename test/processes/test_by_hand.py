@@ -90,3 +90,19 @@ def test_a_restarted_chief_rejoins_only_with_the_jobs_settings(lab):
     lab.wait_until_training()
     stop_all(tasks)
     assert lab.summary()["eval"]["accuracy"] > 0.9
+
+
+def test_a_worker_with_other_habits_is_warned_of(lab):
+    cluster = Cluster(lab)
+    tasks = [cluster.start(task) for task in ("ps-0", "ps-1", "worker-0")]
+    tasks.append(cluster.start("worker-1", "--set=elastic.communication_period=3"))
+    outputs = [task.finish() for task in tasks]
+    for output in (outputs[0], outputs[3]):
+        assert "elastic.communication_period=3 (not 10)" in output
+    assert "warning" not in outputs[2]
+
+
+def test_a_deterministic_job_names_the_worker_that_it_lacks(lab):
+    cluster = Cluster(lab, "--set=train.deterministic=true", "--set=network.timeout_seconds=2")
+    *_, chief = [cluster.start(task) for task in ("ps-0", "ps-1", "worker-0")]
+    assert "/job:worker/task:1 to start" in chief.finish(200)

@@ -96,7 +96,8 @@ def test_kubeflows_dynamic_workers(lab, key, has_chief):
         ({"TF_CONFIG": '{"task": {"type": "worker", "index": 1}}'}, "no cluster"),
         (
             {
-                "TF_CONFIG": '{"cluster": {"worker": {"0": "w:1"}, "ps": null}, "task": {"type": "worker", "index": 0}}'
+                "TF_CONFIG": '{"cluster": {"worker": {"0": "w:1"}, "ps": null}, '
+                '"task": {"type": "worker", "index": 0}}'
             },
             "where all the servers are",
         ),

@@ -1,4 +1,4 @@
-"""Run by TensorFlow 1: trains under ElasticAverageOptimizer, saves, and prints the center's loss."""
+"""For TensorFlow 1: trains under ElasticAverageOptimizer, saves, prints the center's loss."""
 
 import struct
 

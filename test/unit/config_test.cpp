@@ -150,6 +150,7 @@ TEST_CASE("a bad cluster is refused", "[config]") {
   };
   check_roles("worker0|a:1,worker1|a:1", "a:1 is listed twice");
   check_roles("ps|a:1", "nobody to train");
+  check_roles("PS|a:1,worker|a:2", "write \"ps\"");
   check_roles("ps|a:1,chief|a:2,master|a:3", "more than one chief");
   check_roles("ps|a:1,worker", "is not a job");
 }

@@ -83,6 +83,8 @@ TEST_CASE("the first pattern that matches gives a variable's multiplier", "[opti
 TEST_CASE("bad optimizer settings are refused by name", "[optimizers]") {
   check_settings_refused({"optimizer.gradient_multipliers={fc1.wieght: 2}"},
                          {"matches no variable", "fc1.weight"});
+  check_settings_refused({"optimizer.gradient_multipliers={'*': 1, fc1.bias: 0}"},
+                         {"fc1.bias", "put it first"});
   check_settings_refused({"optimizer.clip_norm=0"}, {"optimizer.clip_norm"});
   check_settings_refused({"optimizer.clipnorm=1"}, {"did you mean", "clip_norm"});
   check_settings_refused({"optimizer.weight_decay=20"}, {"optimizer.weight_decay", "[0, 20)"});

@@ -191,16 +191,17 @@ bool Chief::supervise() {
     idle += std::min(now - std::exchange(turned_at, now), kMetricsInterval);
     if (progress_.done().steps > steps_before) idle = {};
     if (idle > job_.settings.network.timeout + job_.settings.network.lease) {
-      end_with(Outcome::kPeerLost, fmt::format("no worker has taken a step for {:.0f} s; check the "
-                                               "workers' logs, or raise network.timeout_seconds",
-                                               to_seconds(idle)));
+      end_with(Outcome::kPeerLost,
+               fmt::format("gave up after {:.0f} s of waiting for {}; check the workers' logs, or "
+                           "raise network.timeout_seconds",
+                           to_seconds(idle), awaited()));
       return true;
     }
     if (Clock::now() - logged_at >= kLogInterval) {
       logged_at = Clock::now();
-      log::info(idle < kLogInterval ? progress_.line()
-                                    : fmt::format("waiting for a worker to take a step ({:.0f} s)",
-                                                  to_seconds(idle)));
+      log::info(idle < kLogInterval
+                    ? progress_.line()
+                    : fmt::format("waiting for {} ({:.0f} s)", awaited(), to_seconds(idle)));
     }
     if (!view) continue;
     if (saves) save(false);
@@ -211,6 +212,16 @@ bool Chief::supervise() {
   }
 }
 
+std::string Chief::awaited() {
+  const CenterView view = client_->view();
+  if (view.first_is_down) return "the first server's count of steps";
+  if (!job_.settings.train.deterministic || view.budget_dealt ||
+      view.awaited_rank >= job_.roles.trainers.size())
+    return "any worker to take a step";
+  return job_.roles.trainers[view.awaited_rank].device().to_string() +
+         " to start, since train.deterministic needs every worker";
+}
+
 bool Chief::stops_with_the_job() {
   end_with(Outcome::kInterrupted, {});
   // Its own shard stops with it whether or not the job does.
@@ -219,7 +230,7 @@ bool Chief::stops_with_the_job() {
     return v.ending() || (asks_workers ? v.trainer_stopping : v.all_stopping);
   };
   if (stop_is_for_the_job() || client_->await(1s, all_stop)) return true;
-  log::info("saving and leaving; the job goes on, and this chief can join it again");
+  log::info("leaving; the job goes on, and this chief can join it again");
   observe();
   return false;
 }

@@ -28,6 +28,8 @@ class Chief {
   bool has_other_trainers() const;
   /// False if this chief is told to stop while the job goes on.
   bool supervise();
+  /// Why no step is taken.
+  std::string awaited();
   bool stops_with_the_job();
   void drain();
   void conclude();

@@ -61,7 +61,8 @@ void choose_gpus(const Job& job, const std::string& host_only, std::size_t turn,
     std::string problem = problem_with(survey, index, train.precision);
     // Soft placement is for machines without the GPU, not for code that could never use it.
     const bool may_fall_back = job.settings.placement.allow_soft_placement && !problem.empty();
-    if (!host_only.empty()) problem = problem.empty() ? host_only : host_only + ", and " + problem;
+    if (!host_only.empty())
+      problem = problem.empty() ? host_only : fmt::format("{}, and {}", host_only, problem);
     if (problem.empty()) {
       choice.gpus.push_back(index);
       continue;

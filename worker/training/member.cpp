@@ -6,6 +6,7 @@
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
+#include "easgd/base/text.h"
 #include "worker/training/optimizer_file.h"
 
 namespace easgd::worker {
@@ -60,9 +61,18 @@ bool Member::join() {
                });
   if (stopped(view)) return false;
 
+  if (const std::string advice = client_->statuses().front().advice; !advice.empty()) {
+    log::warning("joining with other settings than the chief's: " + printable(advice));
+  }
   presence_ = {.generation = view.generation, .work = view.rank_work, .orders = view.state};
   client_->announce(presence_, true);
   if (!adopt_center()) return false;
+  if (job_.settings.elastic.algorithm == Algorithm::kIndependent && view.rank_work.steps > 0) {
+    log::warning(
+        fmt::format("this rank's earlier {} steps were never averaged, and are lost, though they "
+                    "count towards the budget",
+                    view.rank_work.steps));
+  }
   const std::uint64_t samples =
       view.state.earlier.samples / std::max<std::size_t>(job_.roles.trainer_count(), 1) +
       view.rank_work.samples;
@@ -142,10 +152,12 @@ bool Member::may_step() {
       leave_rounds();  // The others must not wait for a worker that has no step left to take.
     } else {
       client_->announce(presence_, true);
-      wait_for("the other workers to be ready, or to finish their steps", [&](const CenterView& v) {
-        return step_limit(v) > presence_.work.steps || is_interrupted(v) ||
-               (v.budget_dealt && presence_.round != 0);
-      });
+      wait_for(view.budget_dealt ? "the other workers to finish their steps"
+                                 : "every worker to be ready",
+               [&](const CenterView& v) {
+                 return step_limit(v) > presence_.work.steps || is_interrupted(v) ||
+                        (v.budget_dealt && presence_.round != 0);
+               });
     }
   }
   return false;
@@ -241,10 +253,14 @@ void Member::reseed() {
 
 void Member::give_up() {
   log::warning("this replica keeps diverging, so it takes no more steps");
+  const std::string unstable = job_.settings.elastic.stability_warning(
+      job_.roles.trainer_count(), plan_.descent().plain_rate(), plan_.descent().rho());
   client_->give_reason(fmt::format(
-      "training diverged: the loss or the weights keep leaving all bounds, last at step {}; lower "
-      "optimizer.learning_rate, set optimizer.clip_norm, or scale the inputs",
-      presence_.work.steps));
+      "training diverged: the loss or the weights keep leaving all bounds, last at step {}; {}",
+      presence_.work.steps,
+      unstable.find("moving rate") != std::string::npos && plan_.descent().plain_rate() < 1
+          ? unstable
+          : "lower optimizer.learning_rate, set optimizer.clip_norm, or scale the inputs"));
   presence_.activity = Activity::kDiverged;
   presence_.has_weights = false;
   client_->announce(presence_, true);
@@ -264,6 +280,8 @@ ExitCode Member::finish(bool take_center) {
     report(true);
     // A round would make a worker that leaves by itself wait for the others.
     if (!is_spoilt() && !(alone && exchanger_.schedule().in_rounds)) exchanger_.settle();
+    if (alone && job_.settings.elastic.algorithm == Algorithm::kIndependent)
+      log::warning("leaving before the average, so this worker's steps are lost");
     save_state();
     wire_bytes_ = client_->view().wire_bytes;
     report(false);

@@ -49,6 +49,8 @@ void restore_optimizer(const std::string& path, const Layout& layout, Replica& r
       throw InputError(path + " is not of a format that this release reads");
     }
     replica.store_state(state, *steps);
+  } catch (const TensorMismatch&) {
+    log::warning("the optimizer starts afresh: " + path + " holds the state of another one");
   } catch (const InputError& failure) {
     log::warning(std::string("the optimizer starts afresh: ") + failure.what());
   }
