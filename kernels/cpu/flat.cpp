@@ -108,9 +108,9 @@ HWY_INLINE V descent(D d, Ftrl rule, V x, V g, Operands in, std::size_t i) {
   return hn::Sub(x, hn::Div(hn::Sub(inside, z), stiffness));
 }
 
-template <class R>
-void update_by(R rule, const Update& u, std::size_t begin, std::size_t end) {
-  const Rates rates = u.live_rates != nullptr ? *u.live_rates : u.rates;
+/// Without `Extras`, weight decay and the lookahead cost the common step nothing.
+template <bool Extras, class R>
+void update_by(R rule, const Update& u, Rates rates, std::size_t begin, std::size_t end) {
   const Operands in{u.gradients, u.slots[0], u.slots[1], u.slots[2], rates.rate};
   float* const weights = u.weights;
   float* const staging = u.staging;
@@ -118,15 +118,15 @@ void update_by(R rule, const Update& u, std::size_t begin, std::size_t end) {
   const Lookahead ahead = u.lookahead;
   each_vector(begin, end, [=](auto d, std::size_t i) HWY_ATTR {
     auto x = hn::LoadU(d, weights + i);
-    x = hn::NegMulAdd(hn::Set(d, rates.decay), x, x);
+    if constexpr (Extras) x = hn::NegMulAdd(hn::Set(d, rates.decay), x, x);
     auto lead = hn::Zero(d);
-    if (ahead.velocity != nullptr) {
+    if (Extras && ahead.velocity != nullptr) {
       lead = hn::Mul(hn::Set(d, ahead.momentum), hn::LoadU(d, ahead.velocity + i));
     }
     if constexpr (!std::is_same_v<R, NoRule>) {
       const auto step = descent(d, rule, x, hn::LoadU(d, in.gradients + i), in, i);
       x = hn::Sub(x, step);
-      if (ahead.velocity != nullptr) {
+      if (Extras && ahead.velocity != nullptr) {
         const auto velocity = hn::Sub(lead, step);
         hn::StoreU(velocity, d, ahead.velocity + i);
         lead = hn::Mul(hn::Set(d, ahead.momentum), velocity);
@@ -142,7 +142,14 @@ void update_by(R rule, const Update& u, std::size_t begin, std::size_t end) {
 }  // namespace
 
 void update_lanes(const Update& u, std::size_t begin, std::size_t end) {
-  std::visit([&](auto rule) { update_by(rule, u, begin, end); }, u.rule);
+  const Rates rates = u.live_rates != nullptr ? *u.live_rates : u.rates;
+  const bool extras = rates.decay != 0 || u.lookahead.velocity != nullptr;
+  std::visit(
+      [&](auto rule) {
+        extras ? update_by<true>(rule, u, rates, begin, end)
+               : update_by<false>(rule, u, rates, begin, end);
+      },
+      u.rule);
 }
 
 void condition_lanes(const GradientPass& given, std::size_t begin, std::size_t end) {
