@@ -82,7 +82,7 @@ Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited)
 }
 
 Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
-                 const std::stop_token& abandon) {
+                 const std::stop_token& abandon, const std::stop_token& unneeded) {
   Shard shard(options, Clock::now());
   Listener listener(std::move(socket), secret);
   ShardEffects effects;
@@ -118,6 +118,7 @@ Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& s
                             format_bytes(static_cast<double>(peak_bytes))));
       return *end;
     }
+    if (unneeded.stop_requested() && shard.phase() == protocol::Phase::kEmpty) break;
     notice.update(shard.awaited(now), now);
   }
   return {Outcome::kInterrupted};

@@ -15,9 +15,10 @@ ShardOptions shard_options(const Job& job);
 /// beyond loopback unprotected. Throws InputError.
 Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited = Descriptor());
 
-/// Serves one shard until its job ends, the process is told to stop, or it is abandoned.
+/// Serves one shard until its job ends, the process is told to stop, or it is abandoned. Once
+/// `unneeded` is set, it no longer waits for a job that has not reached it.
 Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
-                 const std::stop_token& abandon = {});
+                 const std::stop_token& abandon = {}, const std::stop_token& unneeded = {});
 
 /// The whole of a `ps` task. Throws Error.
 ExitCode run_server(const Job& job, Descriptor inherited = Descriptor());

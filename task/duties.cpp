@@ -32,7 +32,7 @@ Duties::Duties(worker::Plan& plan, const std::optional<std::string>& fresh_name)
     Descriptor socket = ps::listen_as(job, secret);
     if (job.address().port == 0) plan.set_own_address(address_of(socket));
     serving_ = std::async(std::launch::async, ps::serve, ps::shard_options(job), std::move(socket),
-                          secret, abandoned);
+                          secret, abandoned, work_ended_.get_token());
   }
   const bool is_provisional = job.roles.is_open && !job.roles.has_dedicated_chief();
   if (job.task != job.roles.chief || (is_provisional && finds_a_dedicated_chief(plan))) return;
@@ -66,6 +66,7 @@ ExitCode Duties::finish(const std::function<ExitCode()>& work) {
     if (goes_on(leading_) || (!is_cut_off && goes_on(serving_))) log::error(own.what());
   }
   if (leading_.valid()) code = leading_.get();
+  if (!failure) work_ended_.request_stop();
   if (serving_.valid() && !is_cut_off) serving_.get();
   if (failure) std::rethrow_exception(failure);
   return code;

@@ -38,6 +38,7 @@ class Duties {
   std::optional<RunDirectory> run_;
   std::optional<worker::Chief> chief_;
   std::atomic<bool> chief_ended_{false};
+  std::stop_source work_ended_;
   std::future<ps::Shard::End> serving_;
   std::future<ExitCode> leading_;
   Abandon abandon_;

@@ -38,6 +38,8 @@ def test_three_workers_and_no_ps_share_the_center(lab):
     summary = assert_one_model(lab, [start(lab, cluster, "worker", i) for i in (2, 1, 0)], 3)
     assert summary["shards"][2]["device"] == "/job:worker/task:2/device:CPU:0"
     assert all(row["steps"] > 0 for row in summary["workers"])
+    for task in [start(lab, cluster, "worker", index) for index in range(3)]:
+        assert "already finished" in task.finish()
 
 
 def test_a_master_holds_the_center_of_a_cluster_spec(lab):
