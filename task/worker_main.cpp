@@ -1,3 +1,8 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/worker.h"
@@ -8,12 +13,25 @@
 namespace easgd {
 namespace {
 
+/// Leaves stop signals to a thread that does nothing else. Some of oneDNN's kernels point the stack
+/// into a heap buffer while they run, and a handler's frame there would corrupt the heap.
+void keep_signals_off_this_thread() {
+  std::thread([] {
+    while (true) ::pause();
+  }).detach();
+  sigset_t stops;
+  ::sigemptyset(&stops);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) ::sigaddset(&stops, number);
+  ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);  // Threads that start later inherit this.
+}
+
 ExitCode run(const std::vector<std::string>& arguments, const Registries& registries) {
   const Usage usage{"easgd-worker", "CONFIG", "Runs one worker, chief or evaluator of a cluster.",
                     "easgd-worker job.yaml --task-index 0", task_flags()};
   const auto flags = Flags::parse(usage, arguments);
   if (!flags) return ExitCode::kFinished;
   catch_stop_signals();
+  keep_signals_off_this_thread();
   prepare_for_traffic();
   worker::Recipe recipe(join_job(*flags, "worker"), registries);
   const Job& job = recipe.job();

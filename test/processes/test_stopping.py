@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from conftest import ENDLESS, wait_for
@@ -80,3 +81,13 @@ def test_divergence_fails_with_advice_and_saves_no_model(lab):
     assert not job.session()
     assert lab.summary()["status"] == "failed"
     assert not list(lab.run_dir.glob("**/*.safetensors"))
+
+
+def test_only_one_idle_thread_of_a_worker_takes_signals(job):
+    def takes_sigterm(thread):
+        blocked = (thread / "status").read_text().split("SigBlk:")[1].split()[0]
+        return not int(blocked, 16) >> (signal.SIGTERM - 1) & 1
+
+    pid = job.child("easgd-worker", 0)
+    (taker,) = filter(takes_sigterm, Path(f"/proc/{pid}/task").iterdir())
+    assert int(taker.name) != pid
