@@ -6,7 +6,8 @@ easgd_library(easgd_kernels
 easgd_library(easgd_cpu
   SOURCES gpu_module.cpp host_device.cpp
           cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
-          cpu/elementwise.cpp cpu/max_pool.cpp cpu/primitive.cpp cpu/sparse_gradient.cpp
+          cpu/elementwise.cpp cpu/embedding.cpp cpu/losses.cpp cpu/norms.cpp cpu/pooling.cpp
+          cpu/primitive.cpp cpu/sparse_gradient.cpp
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
@@ -20,6 +21,7 @@ endif()
 
 if(EASGD_BUILD_TESTS)
   easgd_library(easgd_reference
-    SOURCES reference/flat.cpp reference/layers.cpp reference/reference_device.cpp
+    SOURCES reference/flat.cpp reference/layers.cpp reference/losses.cpp
+            reference/reference_device.cpp
     USES easgd_cpu)
 endif()

@@ -42,12 +42,19 @@ class Mirror {
   std::span<T> host() const { return {host_.data(), count_}; }
   T* device() const { return remote_.data() != nullptr ? remote_.data() : host_.data(); }
 
-  void upload(Stream stream) const { copy(device(), host_.data(), stream); }
-  void download(Stream stream) const { copy(host_.data(), device(), stream); }
+  void upload(Stream stream) const { upload(stream, 0, count_); }
+  void download(Stream stream) const { download(stream, 0, count_); }
+  /// Only the part [begin, end).
+  void upload(Stream stream, std::size_t begin, std::size_t end) const {
+    copy(device() + begin, host_.data() + begin, end - begin, stream);
+  }
+  void download(Stream stream, std::size_t begin, std::size_t end) const {
+    copy(host_.data() + begin, device() + begin, end - begin, stream);
+  }
 
  private:
-  void copy(T* to, const T* from, Stream stream) const {
-    if (to != from) device_->copy(to, from, count_ * sizeof(T), stream);
+  void copy(T* to, const T* from, std::size_t count, Stream stream) const {
+    if (to != from && count > 0) device_->copy(to, from, count * sizeof(T), stream);
   }
 
   Device* device_;

@@ -60,10 +60,12 @@ class Device {
   virtual void clear(void* data, std::size_t bytes) = 0;
   virtual void condition(const GradientPass& pass) = 0;
   virtual void update(const Update& update) = 0;
+  virtual void gather(const Gather& gather) = 0;
   /// *sum += Σ values², the same every time.
   virtual void add_squares(const float* values, std::size_t count, double* sum) = 0;
   virtual std::unique_ptr<Layer> make_layer(const LayerShape& shape) = 0;
-  virtual void softmax_cross_entropy(const Loss& loss) = 0;
+  virtual void copy_block(const Block& block) = 0;
+  virtual void loss(const Loss& loss) = 0;
 };
 
 /// Operations over several devices, with one array on each, enqueued on their compute streams. If

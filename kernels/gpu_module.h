@@ -46,7 +46,7 @@ class GpuModule {
 };
 
 /// Raise it with any change to these interfaces, so that a stale module is refused.
-inline constexpr int kGpuModuleVersion = 2;
+inline constexpr int kGpuModuleVersion = 3;
 
 /// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `libeasgd_cuda.so` beside
 /// this library. If it cannot, the result has no GPUs and its survey says why.

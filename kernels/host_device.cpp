@@ -1,12 +1,18 @@
 #include "kernels/host_device.h"
 
+#include <sys/mman.h>
+
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
 namespace easgd::kernels {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kPage = 4096;
+/// From here on, rows read at random would miss the TLB on most accesses.
+constexpr std::size_t kWorthHugePages = std::size_t{32} << 20U;
 
 class ReachedEvent final : public Event {
  public:
@@ -18,12 +24,20 @@ class ReachedEvent final : public Event {
 
 }  // namespace
 
+// calloc's pages cost nothing until they are touched, and a table's part of the gradient never is.
+// Its own pointer is kept just before the aligned one.
 void* HostDevice::allocate(std::size_t bytes, Memory /*memory*/) {
-  return std::memset(::operator new(bytes, kAlignment), 0, bytes);
+  auto* whole = static_cast<char*>(std::calloc(bytes + kAlignment, 1));
+  if (whole == nullptr) throw std::bad_alloc();
+  const auto address = reinterpret_cast<std::uintptr_t>(whole);
+  if (bytes >= kWorthHugePages) ::madvise(whole - address % kPage, bytes, MADV_HUGEPAGE);
+  char* aligned = whole + kAlignment - address % kAlignment;
+  reinterpret_cast<void**>(aligned)[-1] = whole;
+  return aligned;
 }
 
 void HostDevice::release(void* data, Memory /*memory*/) noexcept {
-  ::operator delete(data, kAlignment);
+  std::free(static_cast<void**>(data)[-1]);
 }
 
 void HostDevice::copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) {

@@ -47,6 +47,14 @@ struct MaxPool {
   int channels;
 };
 
+/// Images are [rows, y, x, channels]. Padding does not count towards a mean.
+struct AveragePool {
+  int rows;
+  Axis y;
+  Axis x;
+  int channels;
+};
+
 struct Relu {
   std::size_t count;
 };
@@ -58,7 +66,45 @@ struct Dropout {
   std::uint64_t salt;  ///< Added to the step's key, so that layers draw different masks.
 };
 
-using LayerShape = std::variant<Dense, Conv2d, MaxPool, Relu, Dropout>;
+/// GELU is the exact one, with the error function.
+enum class Curve { kSigmoid, kTanh, kGelu, kSilu, kElu, kLeakyRelu };
+
+struct Activation {
+  std::size_t count;
+  Curve curve;
+  float slope;  ///< The leaky ReLU's, below zero.
+};
+
+/// Standardises each column of [rows, channels], then applies weight and bias. In training it uses
+/// the batch's statistics, and moves the running ones: r = momentum * r + (1 - momentum) * batch's,
+/// with the unbiased variance. Otherwise it uses the running ones, and has no backward pass.
+struct BatchNorm {
+  int rows;
+  int channels;
+  float epsilon;
+  float momentum;
+  bool training;
+};
+
+/// Standardises each row of [rows, width], then applies weight and bias.
+struct LayerNorm {
+  int rows;
+  int width;
+  float epsilon;
+};
+
+/// output[bag] = the sum or the mean of the weight's rows ids[bag, ...]. The weight's gradient is
+/// by rows: one row of it for each id.
+struct Embedding {
+  static constexpr std::uint32_t kNoId = 0xffffffff;  ///< Adds nothing, and is not counted.
+  int bags;
+  int ids_a_bag;
+  int width;
+  bool mean;
+};
+
+using LayerShape = std::variant<Dense, Conv2d, MaxPool, AveragePool, Relu, Dropout, Activation,
+                                BatchNorm, LayerNorm, Embedding>;
 
 /// Device pointers. A layer ignores those it has no use for.
 struct LayerTensors {
@@ -71,6 +117,9 @@ struct LayerTensors {
   float* input_gradient = nullptr;   ///< Null when nobody needs it; only for layers with weights.
   float* weight_gradient = nullptr;
   float* bias_gradient = nullptr;
+  float* running_mean = nullptr;
+  float* running_variance = nullptr;
+  const std::uint32_t* ids = nullptr;
 };
 
 /// A layer prepared for one shape. Neither pass allocates, and both overwrite their results.
@@ -82,7 +131,24 @@ class Layer {
   virtual void backward(const LayerTensors& tensors) = 0;
 };
 
-/// Softmax cross-entropy over logits[rows, classes]. Pointers are to device memory.
+/// to[r, c] = from[r, c], or += with `add`, where each matrix has rows of its own length.
+struct Block {
+  std::size_t rows;
+  std::size_t columns;
+  const float* from;
+  std::size_t from_stride;
+  float* to;
+  std::size_t to_stride;
+  bool add = false;
+};
+
+enum class LossKind {
+  kSoftmax,  ///< Cross-entropy over a logit for each class.
+  kBinary,   ///< Cross-entropy over one logit, that of class 1.
+  kSquared,  ///< (output - target)², where a label holds the bits of its float target.
+};
+
+/// Over logits[rows, classes]; `classes` is 1 but for softmax. Pointers are to device memory.
 struct Loss {
   int rows;
   int classes;
@@ -90,7 +156,8 @@ struct Loss {
   const std::int32_t* labels;
   float* gradient;   ///< Receives the gradient of the mean loss.
   double* loss_sum;  ///< Gains each row's loss.
-  double* correct;   ///< Gains 1 for each row whose first maximum is its label.
+  double* correct;   ///< Gains 1 for each row whose likeliest class is its label; NaN if squared.
+  LossKind kind = LossKind::kSoftmax;
 };
 
 }  // namespace easgd::kernels

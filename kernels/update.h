@@ -114,6 +114,14 @@ struct Update {
   Rows rows;
 };
 
+/// out[use.position] = table[use.row], for rows of `rows.width`. Every pointer is to device memory.
+struct Gather {
+  std::size_t count = 0;
+  const float* table = nullptr;
+  Rows rows;
+  float* out = nullptr;
+};
+
 /// g = (g + rho * (x - center) + l2 * x) * multiplier * min(1, limit / √*squared_norm).
 /// A term whose pointer is null is left out. Every pointer is to device memory.
 struct GradientPass {

@@ -1,6 +1,9 @@
+#include <array>
+
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/layers.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitive.h"
 
 namespace easgd::kernels::cpu {
 namespace {
@@ -45,7 +48,38 @@ class DropoutLayer final : public Layer {
   Dropout shape_;
 };
 
+class CurveLayer final : public Layer {
+ public:
+  explicit CurveLayer(const Activation& s) {
+    using dnnl::algorithm;
+    constexpr std::array kByCurve{algorithm::eltwise_logistic, algorithm::eltwise_tanh,
+                                  algorithm::eltwise_gelu_erf, algorithm::eltwise_swish,
+                                  algorithm::eltwise_elu,      algorithm::eltwise_relu};
+    const algorithm rule = kByCurve.at(static_cast<std::size_t>(s.curve));
+    const float alpha = s.curve == Curve::kLeakyRelu ? s.slope : 1;
+    const auto cells = floats({static_cast<dnnl::memory::dim>(s.count)}, Tag::a);
+    const auto forward = shape_keeper<dnnl::eltwise_forward>(cells)(
+        dnnl::prop_kind::forward_training, rule)(alpha, 0.0F);
+    forward_ = {forward, {DNNL_ARG_SRC, DNNL_ARG_DST}};
+    backward_ = {shape_keeper<dnnl::eltwise_backward>(cells, forward)(rule)(cells, alpha, 0.0F),
+                 {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC}};
+  }
+
+  void forward(const LayerTensors& t) override { forward_.run({t.input, t.output}); }
+  void backward(const LayerTensors& t) override {
+    backward_.run({t.input, t.output_gradient, t.input_gradient});
+  }
+
+ private:
+  Primitive forward_;
+  Primitive backward_;
+};
+
 }  // namespace
+
+std::unique_ptr<Layer> make_layer(const Activation& shape) {
+  return std::make_unique<CurveLayer>(shape);
+}
 
 std::unique_ptr<Layer> make_layer(const Relu& shape) { return std::make_unique<ReluLayer>(shape); }
 

@@ -36,7 +36,24 @@ class CpuDevice final : public HostDevice {
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
     return std::visit([](const auto& kind) { return cpu::make_layer(kind); }, shape);
   }
-  void softmax_cross_entropy(const Loss& loss) override { cpu::softmax_cross_entropy(loss); }
+  void gather(const Gather& gather) override {
+    const std::size_t width = gather.rows.width;
+    for (const RowUse use : std::span(gather.rows.uses, gather.count))
+      std::copy_n(gather.table + use.row * width, width, gather.out + use.position * width);
+  }
+
+  void copy_block(const Block& b) override {
+    for (std::size_t row = 0; row < b.rows; ++row) {
+      const float* from = b.from + row * b.from_stride;
+      float* to = b.to + row * b.to_stride;
+      in_parts(b.columns, [&](std::size_t begin, std::size_t end) {
+        if (b.add) return mix(to + begin, 1, from + begin, 1, end - begin);
+        std::copy(from + begin, from + end, to + begin);
+      });
+    }
+  }
+
+  void loss(const Loss& loss) override { cpu::loss(loss); }
 
  private:
   template <class Body>

@@ -256,6 +256,12 @@ void update_rows(const Update& whole) {
   for (auto first = uses.begin(); first != uses.end() && first->row != RowUse::kUnused;) {
     const auto last =
         std::find_if(first, uses.end(), [&](RowUse use) { return use.row != first->row; });
+    constexpr std::ptrdiff_t kAhead = 8;  // A large table's state is never in the cache.
+    if (uses.end() - last > kAhead && last[kAhead].row != RowUse::kUnused) {
+      for (const float* slot : whole.slots) {
+        if (slot != nullptr) __builtin_prefetch(slot + last[kAhead].row * width, 1);
+      }
+    }
     for (std::size_t column = 0; column < width; column += sum.size()) {
       const std::size_t count = std::min(sum.size(), width - column);
       std::copy_n(whole.gradients + first->position * width + column, count, sum.data());

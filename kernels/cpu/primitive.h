@@ -36,6 +36,21 @@ auto describer(const dnnl::primitive_attr& attr, const Hint&... hint) {
   };
 }
 
+/// Like `describer`, for an operation that keeps its input's shape. Version 3 wants the output's
+/// description, or that of the input's gradient, as one more argument: `tensor` once again.
+template <class Op, class... Hint>
+auto shape_keeper(const dnnl::memory::desc& tensor, const Hint&... hint) {
+  return [=](const auto&... before) {
+    return [=](const auto&... after) {
+#if DNNL_VERSION_MAJOR >= 3
+      return describer<Op>(attributes(), hint...)(before..., tensor, tensor, after...);
+#else
+      return describer<Op>(attributes(), hint...)(before..., tensor, after...);
+#endif
+    };
+  };
+}
+
 /// A compiled operation with its scratch memory and argument objects made in advance.
 class Primitive {
  public:

@@ -139,8 +139,10 @@ std::unique_ptr<Layer> CudaDevice::make_layer(const LayerShape& shape) {
   return std::visit([&](const auto& kind) { return cuda::make_layer(context_, kind); }, shape);
 }
 
-void CudaDevice::softmax_cross_entropy(const Loss& loss) {
-  cuda::softmax_cross_entropy(context_.stream(), loss);
-}
+void CudaDevice::gather(const Gather& gather) { cuda::gather(context_.stream(), gather); }
+
+void CudaDevice::copy_block(const Block& block) { cuda::copy_block(context_.stream(), block); }
+
+void CudaDevice::loss(const Loss& loss) { cuda::loss(context_.stream(), loss); }
 
 }  // namespace easgd::kernels::cuda

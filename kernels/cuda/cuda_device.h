@@ -26,7 +26,9 @@ class CudaDevice final : public Device {
   void update(const Update& update) override;
   void add_squares(const float* values, std::size_t count, double* sum) override;
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override;
-  void softmax_cross_entropy(const Loss& loss) override;
+  void gather(const Gather& gather) override;
+  void copy_block(const Block& block) override;
+  void loss(const Loss& loss) override;
 
  private:
   Context context_;

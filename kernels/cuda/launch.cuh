@@ -16,6 +16,14 @@ namespace easgd::kernels::cuda {
 inline constexpr unsigned kWarp = 32;
 inline constexpr unsigned kBlock = 256;
 
+/// A block that sums columns is a warp wide and this high, and takes one share of the rows.
+inline constexpr unsigned kRowLanes = kBlock / kWarp;
+
+inline unsigned row_shares(std::size_t rows) {
+  constexpr std::size_t kRowsOfABlock = 256;
+  return static_cast<unsigned>(std::min<std::size_t>((rows - 1) / kRowsOfABlock + 1, 512));
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), cudaStream_t stream, dim3 grid, dim3 block,
             Arguments... arguments) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
 #include "kernels/dropout_mask.h"
@@ -6,9 +8,6 @@
 
 namespace easgd::kernels::cuda {
 namespace on_gpu {
-
-constexpr unsigned kRowLanes = kBlock / kWarp;
-constexpr unsigned kRowsOfABlock = 256;
 
 struct AddBias {
   float* matrix;
@@ -84,91 +83,63 @@ __global__ void sum_rows(float* sums, float* matrix, const float* gate, unsigned
   sums[blockIdx.y * columns + column] = sum;
 }
 
-struct Cell {
-  int row;
-  int y;
-  int x;
-  int channel;
+constexpr float kInverseRootOfTwo = 0.70710678F;
+constexpr float kInverseRootOfTwoPi = 0.39894228F;
+
+__device__ inline float logistic(float x) { return 1 / (1 + expf(-x)); }
+__device__ inline float normal_below(float x) { return (1 + erff(x * kInverseRootOfTwo)) / 2; }
+
+/// The curve's value at `in`, or with `gradient`, that times its slope there.
+struct FollowCurve {
+  float* out;
+  const float* in;
+  const float* gradient;
+  Curve curve;
+  float leak;
+
+  __device__ float value(float x) const {
+    if (curve == Curve::kSigmoid) return logistic(x);
+    if (curve == Curve::kTanh) return tanhf(x);
+    if (curve == Curve::kGelu) return x * normal_below(x);
+    if (curve == Curve::kSilu) return x * logistic(x);
+    return x > 0 ? x : curve == Curve::kElu ? expm1f(x) : leak * x;
+  }
+
+  __device__ float slope(float x) const {
+    if (curve == Curve::kSigmoid) return logistic(x) * logistic(-x);
+    if (curve == Curve::kTanh) return 1 - tanhf(x) * tanhf(x);
+    if (curve == Curve::kGelu) return normal_below(x) + x * expf(-x * x / 2) * kInverseRootOfTwoPi;
+    if (curve == Curve::kSilu) return logistic(x) * (1 + x * logistic(-x));
+    return x > 0 ? 1 : curve == Curve::kElu ? expf(x) : leak;
+  }
+
+  template <int N>
+  __device__ void run(std::size_t i) const {
+    Pack<N> x = load<N>(in + i);
+    const Pack<N> g = gradient != nullptr ? load<N>(gradient + i) : Pack<N>{};
+    for (int k = 0; k < N; ++k)
+      x.at[k] = gradient != nullptr ? g.at[k] * slope(x.at[k]) : value(x.at[k]);
+    store(out + i, x);
+  }
 };
 
-__device__ inline Cell cell_at(std::size_t index, Images images) {
-  const auto i = static_cast<int>(index);
-  const int pixel = i / images.channels;
-  const int line = pixel / images.width;
-  return {line / images.height, line % images.height, pixel % images.width, i % images.channels};
-}
+struct CopyBlock {
+  Block block;
 
-__device__ inline int index_of(Cell cell, Images images) {
-  return ((cell.row * images.height + cell.y) * images.width + cell.x) * images.channels +
-         cell.channel;
-}
-
-constexpr Images inputs_of(const MaxPool& s) { return {s.rows, s.y.input, s.x.input, s.channels}; }
-constexpr Images outputs_of(const MaxPool& s) {
-  return {s.rows, s.y.output, s.x.output, s.channels};
-}
-
-__global__ void max_pool(MaxPool s, const float* in, float* out, std::int32_t* winners) {
-  const std::size_t i = thread_number();
-  if (i >= outputs_of(s).size()) return;
-  const Cell own = cell_at(i, outputs_of(s));
-  const int top = own.y * s.y.stride - s.y.pad;
-  const int left = own.x * s.x.stride - s.x.pad;
-  float best = 0;
-  int winner = -1;
-  for (int y = top < 0 ? 0 : top; y < top + s.y.window && y < s.y.input; ++y) {
-    for (int x = left < 0 ? 0 : left; x < left + s.x.window && x < s.x.input; ++x) {
-      const float value = in[index_of({own.row, y, x, own.channel}, inputs_of(s))];
-      if (winner >= 0 && value <= best) continue;
-      best = value;
-      winner = y * s.x.input + x;
-    }
+  template <int N>
+  __device__ void run(std::size_t i) const {
+    const auto columns = static_cast<unsigned>(block.columns);
+    const unsigned row = static_cast<unsigned>(i) / columns;
+    const unsigned column = static_cast<unsigned>(i) % columns;
+    float* to = block.to + row * block.to_stride + column;
+    Pack<N> x = load<N>(block.from + row * block.from_stride + column);
+    const Pack<N> old = block.add ? load<N>(to) : Pack<N>{};
+    for (int k = 0; k < N; ++k) x.at[k] += old.at[k];
+    store(to, x);
   }
-  out[i] = best;
-  winners[i] = winner;
-}
-
-/// The first and the last window along an axis that cover an input cell.
-__device__ inline int2 windows_over(int cell, Axis axis) {
-  const int reach = cell + axis.pad - axis.window;
-  const int last = (cell + axis.pad) / axis.stride;
-  return {reach < 0 ? 0 : reach / axis.stride + 1, last < axis.output ? last : axis.output - 1};
-}
-
-/// Each input gathers from the windows that it won, so overlapping windows need no atomics.
-__global__ void max_pool_backward(MaxPool s, const float* output_gradient,
-                                  const std::int32_t* winners, float* input_gradient) {
-  const std::size_t i = thread_number();
-  if (i >= inputs_of(s).size()) return;
-  const Cell own = cell_at(i, inputs_of(s));
-  const int2 ys = windows_over(own.y, s.y);
-  const int2 xs = windows_over(own.x, s.x);
-  float sum = 0;
-  for (int y = ys.x; y <= ys.y; ++y) {
-    for (int x = xs.x; x <= xs.y; ++x) {
-      const int window = index_of({own.row, y, x, own.channel}, outputs_of(s));
-      if (winners[window] == own.y * s.x.input + own.x) sum += output_gradient[window];
-    }
-  }
-  input_gradient[i] = sum;
-}
-
-__global__ void reframe(float* out, Images to, const float* in, Images from) {
-  const std::size_t i = thread_number();
-  if (i >= to.size()) return;
-  const Cell own = cell_at(i, to);
-  out[i] = own.y < from.height && own.x < from.width ? in[index_of(own, from)] : 0;
-}
+};
 
 }  // namespace on_gpu
-
-namespace {
-
-unsigned row_shares(std::size_t rows) {
-  return static_cast<unsigned>(std::min<std::size_t>((rows - 1) / on_gpu::kRowsOfABlock + 1, 512));
-}
-
-}  // namespace
 
 void add_bias(cudaStream_t stream, float* matrix, const float* bias, std::size_t rows, int columns,
               bool relu) {
@@ -185,7 +156,7 @@ void bias_backward(cudaStream_t stream, float* sums, float* gradient, const floa
   const auto width = static_cast<unsigned>(columns);
   const unsigned tiles = (width + kWarp - 1) / kWarp;
   const unsigned shares = row_shares(rows);
-  const dim3 block(kWarp, on_gpu::kRowLanes);
+  const dim3 block(kWarp, kRowLanes);
   launch(on_gpu::sum_rows, stream, dim3(tiles, shares), block, shares == 1 ? sums : scratch,
          gradient, gate, static_cast<unsigned>(rows), width);
   if (shares > 1)
@@ -205,19 +176,16 @@ void drop(cudaStream_t stream, const Dropout& shape, const std::uint64_t* key, c
       on_gpu::Drop{out, in, key, shape.salt, dropout_threshold(shape.rate), 1 / (1 - shape.rate)});
 }
 
-void max_pool(cudaStream_t stream, const MaxPool& shape, const float* in, float* out,
-              std::int32_t* winners) {
-  launch_each(on_gpu::max_pool, stream, on_gpu::outputs_of(shape).size(), shape, in, out, winners);
+void follow_curve(cudaStream_t stream, const Activation& shape, const float* in,
+                  const float* gradient, float* out) {
+  launch_elementwise(stream, shape.count, aligned(out, in, gradient),
+                     on_gpu::FollowCurve{out, in, gradient, shape.curve, shape.slope});
 }
 
-void max_pool_backward(cudaStream_t stream, const MaxPool& shape, const float* output_gradient,
-                       const std::int32_t* winners, float* input_gradient) {
-  launch_each(on_gpu::max_pool_backward, stream, on_gpu::inputs_of(shape).size(), shape,
-              output_gradient, winners, input_gradient);
-}
-
-void reframe(cudaStream_t stream, float* out, Images to, const float* in, Images from) {
-  launch_each(on_gpu::reframe, stream, to.size(), out, to, in, from);
+void copy_block(cudaStream_t stream, const Block& b) {
+  const bool whole_packs = b.rows == 1 || (b.columns | b.from_stride | b.to_stride) % 4 == 0;
+  launch_elementwise(stream, b.rows * b.columns, whole_packs && aligned(b.from, b.to),
+                     on_gpu::CopyBlock{b});
 }
 
 }  // namespace easgd::kernels::cuda

@@ -13,6 +13,11 @@ std::unique_ptr<Layer> make_layer(Context& context, const Conv2d& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const MaxPool& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Relu& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Dropout& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const AveragePool& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const Activation& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const BatchNorm& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const LayerNorm& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const Embedding& shape);
 
 /// A float32 tensor as cuBLAS or cuDNN gets it: itself, or under bf16 a narrow copy.
 class Operand {

@@ -41,9 +41,34 @@ __global__ void softmax_cross_entropy(Loss loss) {
   if (best_class == label) atomicAdd(loss.correct, 1.0);
 }
 
+/// A thread for each row, and one addition to the totals for each warp.
+__global__ void loss_of_one_output(Loss loss) {
+  const std::size_t row = thread_number();
+  const bool squared = loss.kind == LossKind::kSquared;
+  float own_loss = 0;
+  float correct = 0;
+  if (row < static_cast<std::size_t>(loss.rows)) {
+    const float output = loss.logits[row];
+    const float target = squared ? __uint_as_float(static_cast<unsigned>(loss.labels[row]))
+                                 : static_cast<float>(loss.labels[row]);
+    const float small = expf(-fabsf(output));
+    const float error = (squared ? output : (output > 0 ? 1 : small) / (1 + small)) - target;
+    loss.gradient[row] = (squared ? 2 * error : error) / static_cast<float>(loss.rows);
+    own_loss = squared ? error * error : fmaxf(output, 0) - output * target + log1pf(small);
+    correct = squared ? NAN : (output > 0) == (target > 0) ? 1.0F : 0.0F;
+  }
+  own_loss = warp_sum(own_loss);
+  correct = warp_sum(correct);
+  if (threadIdx.x % kWarp != 0) return;
+  atomicAdd(loss.loss_sum, static_cast<double>(own_loss));
+  atomicAdd(loss.correct, static_cast<double>(correct));
+}
+
 }  // namespace on_gpu
 
-void softmax_cross_entropy(cudaStream_t stream, const Loss& loss) {
+void loss(cudaStream_t stream, const Loss& loss) {
+  if (loss.kind != LossKind::kSoftmax)
+    return launch_each(on_gpu::loss_of_one_output, stream, loss.rows, loss);
   launch_each(on_gpu::softmax_cross_entropy, stream, std::size_t{kWarp} * loss.rows, loss);
 }
 

@@ -43,6 +43,10 @@ void max_pool(cudaStream_t stream, const MaxPool& shape, const float* in, float*
 void max_pool_backward(cudaStream_t stream, const MaxPool& shape, const float* output_gradient,
                        const std::int32_t* winners, float* input_gradient);
 
+void average_pool(cudaStream_t stream, const AveragePool& shape, const float* in, float* out);
+void average_pool_backward(cudaStream_t stream, const AveragePool& shape,
+                           const float* output_gradient, float* input_gradient);
+
 struct Images {
   int rows;
   int height;
@@ -57,6 +61,24 @@ struct Images {
 /// Copies images, cropping them or padding them with zeros at the bottom and the right.
 void reframe(cudaStream_t stream, float* out, Images to, const float* in, Images from);
 
-void softmax_cross_entropy(cudaStream_t stream, const Loss& loss);
+/// out = curve(in), or if there is a gradient, that times the curve's slope at `in`.
+void follow_curve(cudaStream_t stream, const Activation& shape, const float* in,
+                  const float* gradient, float* out);
+void copy_block(cudaStream_t stream, const Block& b);
+
+/// Floats of scratch, which a norm keeps from its forward pass to its backward pass.
+std::size_t norm_scratch_size(int rows, int columns);
+void normalise(cudaStream_t stream, const BatchNorm& s, const LayerTensors& t, float* scratch);
+void normalise(cudaStream_t stream, const LayerNorm& s, const LayerTensors& t, float* scratch);
+void normalise_backward(cudaStream_t stream, const BatchNorm& s, const LayerTensors& t,
+                        float* scratch);
+void normalise_backward(cudaStream_t stream, const LayerNorm& s, const LayerTensors& t,
+                        float* scratch);
+
+void embed(cudaStream_t stream, const Embedding& s, const LayerTensors& t);
+void embed_backward(cudaStream_t stream, const Embedding& s, const LayerTensors& t);
+void gather(cudaStream_t stream, const Gather& gather);
+
+void loss(cudaStream_t stream, const Loss& loss);
 
 }  // namespace easgd::kernels::cuda

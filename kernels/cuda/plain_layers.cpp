@@ -1,4 +1,4 @@
-// The layers without weights, each of which is one kernel in either direction.
+// The layers that are made of our own kernels alone.
 
 #include "kernels/cuda/layers.h"
 
@@ -21,7 +21,45 @@ class KernelLayer final : public Layer {
   Run backward_;
 };
 
+template <class Norm>
+std::unique_ptr<Layer> make_norm(Context& context, const Norm& shape, int columns) {
+  const std::shared_ptr scratch = context.array<float>(norm_scratch_size(shape.rows, columns));
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { normalise(on, shape, t, scratch.get()); },
+      [=](auto on, const auto& t) { normalise_backward(on, shape, t, scratch.get()); });
+}
+
 }  // namespace
+
+std::unique_ptr<Layer> make_layer(Context& context, const BatchNorm& shape) {
+  return make_norm(context, shape, shape.channels);
+}
+
+std::unique_ptr<Layer> make_layer(Context& context, const LayerNorm& shape) {
+  return make_norm(context, shape, shape.width);
+}
+
+std::unique_ptr<Layer> make_layer(Context& context, const Embedding& shape) {
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { embed(on, shape, t); },
+      [=](auto on, const auto& t) { embed_backward(on, shape, t); });
+}
+
+std::unique_ptr<Layer> make_layer(Context& context, const Activation& shape) {
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { follow_curve(on, shape, t.input, nullptr, t.output); },
+      [=](auto on, const auto& t) {
+        follow_curve(on, shape, t.input, t.output_gradient, t.input_gradient);
+      });
+}
+
+std::unique_ptr<Layer> make_layer(Context& context, const AveragePool& shape) {
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { average_pool(on, shape, t.input, t.output); },
+      [=](auto on, const auto& t) {
+        average_pool_backward(on, shape, t.output_gradient, t.input_gradient);
+      });
+}
 
 std::unique_ptr<Layer> make_layer(Context& context, const MaxPool& shape) {
   const std::shared_ptr winners = context.array<std::int32_t>(

@@ -106,6 +106,22 @@ void condition(const GradientPass& pass) {
   }
 }
 
+void gather(const Gather& gather) {
+  const std::size_t width = gather.rows.width;
+  for (const RowUse use : std::span(gather.rows.uses, gather.count)) {
+    std::copy_n(gather.table + use.row * width, width, gather.out + use.position * width);
+  }
+}
+
+void copy_block(const Block& b) {
+  for (std::size_t row = 0; row < b.rows; ++row) {
+    for (std::size_t column = 0; column < b.columns; ++column) {
+      float& to = b.to[row * b.to_stride + column];
+      to = (b.add ? to : 0) + b.from[row * b.from_stride + column];
+    }
+  }
+}
+
 void add_squares(const float* values, std::size_t count, double* sum) {
   for (std::size_t i = 0; i < count; ++i) *sum += double{values[i]} * values[i];
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <vector>
 
 #include "kernels/dropout_mask.h"
 #include "kernels/reference/reference.h"
@@ -101,6 +103,165 @@ void backward(const MaxPool& s, const LayerTensors& t) {
                [&](int out, int in) { t.input_gradient[in] += t.output_gradient[out]; });
 }
 
+/// Calls visit(output, input, the input's share) for every cell of every window.
+template <class Visit>
+void each_share(const AveragePool& s, Visit visit) {
+  each_output_pixel(s, [&](int row, int y, int x, int out) {
+    float cells = 0;
+    each_tap(s, row, y, x, [&](int /*in*/, int /*tap*/) { ++cells; });
+    each_tap(s, row, y, x, [&](int in, int /*tap*/) {
+      for (int c = 0; c < s.channels; ++c)
+        visit(out * s.channels + c, in * s.channels + c, 1 / cells);
+    });
+  });
+}
+
+void forward(const AveragePool& s, const LayerTensors& t) {
+  std::fill_n(t.output, s.rows * s.y.output * s.x.output * s.channels, 0.0F);
+  each_share(s, [&](int out, int in, float share) { t.output[out] += share * t.input[in]; });
+}
+
+void backward(const AveragePool& s, const LayerTensors& t) {
+  std::fill_n(t.input_gradient, s.rows * s.y.input * s.x.input * s.channels, 0.0F);
+  each_share(s, [&](int out, int in, float share) {
+    t.input_gradient[in] += share * t.output_gradient[out];
+  });
+}
+
+double curve_at(const Activation& s, double x) {
+  switch (s.curve) {
+    case Curve::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Curve::kTanh:
+      return std::tanh(x);
+    case Curve::kGelu:
+      return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case Curve::kSilu:
+      return x / (1 + std::exp(-x));
+    case Curve::kElu:
+      return x > 0 ? x : std::expm1(x);
+    case Curve::kLeakyRelu:
+      break;
+  }
+  return x > 0 ? x : s.slope * x;
+}
+
+void forward(const Activation& s, const LayerTensors& t) {
+  for (std::size_t i = 0; i < s.count; ++i)
+    t.output[i] = static_cast<float>(curve_at(s, t.input[i]));
+}
+
+/// The slope from the left, by a difference, so that it shares no formula with the fast ones.
+void backward(const Activation& s, const LayerTensors& t) {
+  constexpr double kStep = 1e-7;
+  for (std::size_t i = 0; i < s.count; ++i) {
+    const double slope = (curve_at(s, t.input[i]) - curve_at(s, t.input[i] - kStep)) / kStep;
+    t.input_gradient[i] = static_cast<float>(slope * t.output_gradient[i]);
+  }
+}
+
+/// Cells of a matrix that are standardised together: a row or a column.
+struct Line {
+  Line(const float* input, int first, int count, int stride, float epsilon) {
+    for (int i = 0; i < count; ++i) cells.push_back(first + i * stride);
+    for (const int cell : cells) mean += double{input[cell]} / count;
+    for (const int cell : cells) variance += std::pow(input[cell] - mean, 2) / count;
+    deviation = std::sqrt(variance + epsilon);
+  }
+
+  void forward(int columns, const LayerTensors& t) const {
+    for (const int i : cells) {
+      t.output[i] = static_cast<float>((t.input[i] - mean) / deviation * t.weight[i % columns] +
+                                       t.bias[i % columns]);
+    }
+  }
+
+  void backward(int columns, const LayerTensors& t) const {
+    const auto standard = [&](int i) { return (t.input[i] - mean) / deviation; };
+    const auto weighted = [&](int i) { return t.output_gradient[i] * t.weight[i % columns]; };
+    double plain = 0;
+    double along = 0;
+    for (const int i : cells) {
+      t.bias_gradient[i % columns] += t.output_gradient[i];
+      t.weight_gradient[i % columns] += static_cast<float>(t.output_gradient[i] * standard(i));
+      plain += weighted(i) / static_cast<double>(cells.size());
+      along += weighted(i) * standard(i) / static_cast<double>(cells.size());
+    }
+    if (t.input_gradient == nullptr) return;
+    for (const int i : cells)
+      t.input_gradient[i] =
+          static_cast<float>((weighted(i) - plain - standard(i) * along) / deviation);
+  }
+
+  std::vector<int> cells;
+  double mean = 0;
+  double variance = 0;
+  double deviation = 0;
+};
+
+void forward(const BatchNorm& s, const LayerTensors& t) {
+  for (int c = 0; c < s.channels; ++c) {
+    Line line(t.input, c, s.rows, s.channels, s.epsilon);
+    float& mean = t.running_mean[c];
+    float& variance = t.running_variance[c];
+    if (s.training) {
+      const double unbiased = line.variance * s.rows / std::max(s.rows - 1, 1);
+      mean = static_cast<float>(s.momentum * mean + (1 - s.momentum) * line.mean);
+      variance = static_cast<float>(s.momentum * variance + (1 - s.momentum) * unbiased);
+    } else {
+      line.mean = mean;
+      line.deviation = std::sqrt(std::max(variance, 0.0F) + s.epsilon);
+    }
+    line.forward(s.channels, t);
+  }
+}
+
+void backward(const BatchNorm& s, const LayerTensors& t) {
+  for (int c = 0; c < s.channels; ++c) {
+    t.weight_gradient[c] = t.bias_gradient[c] = 0;
+    Line(t.input, c, s.rows, s.channels, s.epsilon).backward(s.channels, t);
+  }
+}
+
+void forward(const LayerNorm& s, const LayerTensors& t) {
+  for (int row = 0; row < s.rows; ++row)
+    Line(t.input, row * s.width, s.width, 1, s.epsilon).forward(s.width, t);
+}
+
+void backward(const LayerNorm& s, const LayerTensors& t) {
+  std::fill_n(t.weight_gradient, s.width, 0.0F);
+  std::fill_n(t.bias_gradient, s.width, 0.0F);
+  for (int row = 0; row < s.rows; ++row)
+    Line(t.input, row * s.width, s.width, 1, s.epsilon).backward(s.width, t);
+}
+
+/// What the id at `use` counts for in its bag.
+float share_of(const Embedding& s, const std::uint32_t* ids, int use) {
+  if (ids[use] == Embedding::kNoId) return 0;
+  const std::uint32_t* bag = ids + use - use % s.ids_a_bag;
+  const auto absent = std::count(bag, bag + s.ids_a_bag, Embedding::kNoId);
+  return s.mean ? 1 / static_cast<float>(s.ids_a_bag - absent) : 1;
+}
+
+void forward(const Embedding& s, const LayerTensors& t) {
+  std::fill_n(t.output, s.bags * s.width, 0.0F);
+  for (int use = 0; use < s.bags * s.ids_a_bag; ++use) {
+    for (int c = 0; t.ids[use] != Embedding::kNoId && c < s.width; ++c) {
+      t.output[use / s.ids_a_bag * s.width + c] +=
+          share_of(s, t.ids, use) * t.weight[t.ids[use] * s.width + c];
+    }
+  }
+}
+
+void backward(const Embedding& s, const LayerTensors& t) {
+  for (int use = 0; use < s.bags * s.ids_a_bag; ++use) {
+    for (int c = 0; c < s.width; ++c) {
+      t.weight_gradient[use * s.width + c] =
+          share_of(s, t.ids, use) * t.output_gradient[use / s.ids_a_bag * s.width + c];
+    }
+  }
+}
+
 void forward(const Relu& s, const LayerTensors& t) {
   for (std::size_t i = 0; i < s.count; ++i) t.output[i] = std::max(t.input[i], 0.0F);
 }
@@ -142,23 +303,6 @@ class PlainLayer final : public Layer {
 
 std::unique_ptr<Layer> make_layer(const LayerShape& shape) {
   return std::make_unique<PlainLayer>(shape);
-}
-
-void softmax_cross_entropy(const Loss& loss) {
-  for (std::ptrdiff_t row = 0; row < loss.rows; ++row) {
-    const float* logits = loss.logits + row * loss.classes;
-    const float* best = std::max_element(logits, logits + loss.classes);
-    const int label = loss.labels[row];
-    double sum = 0;
-    for (int c = 0; c < loss.classes; ++c) sum += std::exp(double{logits[c]} - *best);
-    for (int c = 0; c < loss.classes; ++c) {
-      const double probability = std::exp(double{logits[c]} - *best) / sum;
-      loss.gradient[row * loss.classes + c] =
-          static_cast<float>((probability - (c == label ? 1 : 0)) / loss.rows);
-    }
-    *loss.loss_sum += std::log(sum) + *best - logits[label];
-    *loss.correct += best - logits == label ? 1 : 0;
-  }
 }
 
 }  // namespace easgd::kernels::reference

@@ -17,7 +17,9 @@ class ReferenceDevice final : public HostDevice {
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
     return reference::make_layer(shape);
   }
-  void softmax_cross_entropy(const Loss& loss) override { reference::softmax_cross_entropy(loss); }
+  void gather(const Gather& gather) override { reference::gather(gather); }
+  void copy_block(const Block& block) override { reference::copy_block(block); }
+  void loss(const Loss& loss) override { reference::loss(loss); }
 };
 
 }  // namespace

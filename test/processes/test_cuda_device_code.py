@@ -45,6 +45,8 @@ def test_no_kernel_spills_or_has_a_stack_frame(compiled):
         ("AddBias", 2, 1),
         ("PassWherePositive", 2, 1),
         ("Drop", 1, 1),
+        ("FollowCurve", 2, 1),
+        ("CopyBlock", 2, 1),
     ],
 )
 def test_every_array_moves_16_bytes_at_a_time(compiled, kernel, loads, stores):

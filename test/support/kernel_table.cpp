@@ -1,5 +1,6 @@
 #include "test/support/kernel_table.h"
 
+#include <bit>
 #include <cmath>
 
 #include "kernels/buffer.h"
@@ -84,6 +85,25 @@ std::vector<LayerCase> layer_cases() {
           {"pool that overlaps", MaxPool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
           {"pool with gaps", MaxPool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
           {"pool padded unevenly", MaxPool{2, uneven, uneven, 16}},
+          {"average", AveragePool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
+          {"average that overlaps", AveragePool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
+          {"average with gaps", AveragePool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
+          {"average padded unevenly", AveragePool{2, uneven, uneven, 16}},
+          {"average of everything", AveragePool{3, axis(5, 5), axis(4, 4), 9}},
+          {"sigmoid", Activation{131, Curve::kSigmoid, 0}},
+          {"tanh", Activation{131, Curve::kTanh, 0}},
+          {"gelu", Activation{131, Curve::kGelu, 0}},
+          {"silu", Activation{131, Curve::kSilu, 0}},
+          {"elu", Activation{131, Curve::kElu, 0}},
+          {"leaky relu", Activation{131, Curve::kLeakyRelu, 0.2F}},
+          {"batch norm", BatchNorm{7, 5, 1e-3F, 0.8F, true}},
+          {"batch norm of many rows", BatchNorm{261, 35, 1e-5F, 0.9F, true}},
+          {"batch norm in use", BatchNorm{3, 19, 0.1F, 0.9F, false}},
+          {"layer norm", LayerNorm{5, 7, 1e-3F}},
+          {"layer norm of long rows", LayerNorm{3, 75, 1e-5F}},
+          {"embedding", Embedding{21, 1, 16, false}},
+          {"sum of bags", Embedding{9, 3, 1, false}},
+          {"mean of bags", Embedding{11, 2, 19, true}},
           {"relu of one", Relu{1}},
           {"relu", Relu{1027}},
           {"relu over threads", Relu{70001}},
@@ -97,7 +117,11 @@ struct Sizes {
   std::size_t output = 0;
   std::size_t weight = 0;
   std::size_t bias = 0;
+  std::size_t ids = 0;
+  std::size_t weight_gradient = weight;
 };
+
+constexpr int kTableRows = 6;
 
 std::size_t product(std::initializer_list<int> sides) {
   std::size_t count = 1;
@@ -109,7 +133,8 @@ Sizes sizes_of(const Dense& s) {
   return {product({s.rows, s.inputs}), product({s.rows, s.outputs}), product({s.inputs, s.outputs}),
           product({s.outputs})};
 }
-Sizes sizes_of(const MaxPool& s) {
+template <class Pool>
+Sizes sizes_of(const Pool& s) {
   return {product({s.rows, s.y.input, s.x.input, s.channels}),
           product({s.rows, s.y.output, s.x.output, s.channels})};
 }
@@ -118,6 +143,19 @@ Sizes sizes_of(const Conv2d& s) {
           product({s.rows, s.y.output, s.x.output, s.filters}),
           product({s.filters, s.y.window, s.x.window, s.channels}), product({s.filters})};
 }
+Sizes sizes_of(const BatchNorm& s) {
+  return {product({s.rows, s.channels}), product({s.rows, s.channels}), product({s.channels}),
+          product({s.channels})};
+}
+
+Sizes sizes_of(const LayerNorm& s) { return sizes_of(BatchNorm{s.rows, s.width}); }
+
+Sizes sizes_of(const Embedding& s) {
+  return {0, product({s.bags, s.width}),     product({kTableRows, s.width}),
+          0, product({s.bags, s.ids_a_bag}), product({s.bags, s.ids_a_bag, s.width})};
+}
+
+Sizes sizes_of(const Activation& s) { return {s.count, s.count}; }
 Sizes sizes_of(const Relu& s) { return {s.count, s.count}; }
 Sizes sizes_of(const Dropout& s) { return {s.count, s.count}; }
 
@@ -139,8 +177,14 @@ std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shif
   const Guarded output_gradient(on, random_floats(n.output, 4), shift);
   const Guarded output(on, random_floats(n.output, 5), shift);
   const Guarded input_gradient(on, random_floats(n.input, 6), shift);
-  const Guarded weight_gradient(on, random_floats(n.weight, 7), shift);
+  const Guarded weight_gradient(on, random_floats(n.weight_gradient, 7), shift);
   const Guarded bias_gradient(on, random_floats(n.bias, 8), shift);
+  const Guarded running_mean(on, random_floats(n.bias, 9), shift);
+  const Guarded running_variance(on, random_floats(n.bias, 10, -0.2, 2), shift);
+  std::vector<std::uint32_t> rows(n.ids);
+  for (std::uint32_t i = 0; i < n.ids; ++i)
+    rows[i] = i % 7 < 2 ? Embedding::kNoId : i * i % kTableRows;
+  const Guarded ids(on, rows, shift);
   const Guarded key(on, std::vector<std::uint64_t>{0x0123456789abcdef});
   const LayerTensors tensors{input.data(),
                              output.data(),
@@ -150,11 +194,16 @@ std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shif
                              output_gradient.data(),
                              to_input || n.weight == 0 ? input_gradient.data() : nullptr,
                              weight_gradient.data(),
-                             bias_gradient.data()};
+                             bias_gradient.data(),
+                             running_mean.data(),
+                             running_variance.data(),
+                             ids.data()};
   const auto layer = on.make_layer(each.shape);
   layer->forward(tensors);
-  layer->backward(tensors);
-  return contents(input, weight, bias, output, input_gradient, weight_gradient, bias_gradient);
+  const auto* norm = std::get_if<BatchNorm>(&each.shape);
+  if (norm == nullptr || norm->training) layer->backward(tensors);
+  return contents(input, weight, bias, output, input_gradient, weight_gradient, bias_gradient,
+                  running_mean, running_variance);
 }
 
 const std::array<Rule, 10> kRules{NoRule{},
@@ -273,7 +322,57 @@ void check_layers(Device& device, double tolerance) {
   }
 }
 
+void check_copies(Device& device) {
+  // Rows, columns, and the two strides.
+  for (const auto& n :
+       {std::array<std::size_t, 4>{1, 1027, 1027, 1027}, {5, 3, 7, 4}, {6, 8, 8, 20}}) {
+    for (const unsigned variant : {0, 1, 3}) {
+      CAPTURE(n, variant);
+      compare_with_reference(device, 0, [&](Device& on) {
+        const Guarded from(on, random_floats(n[0] * n[2], 1), variant / 2);
+        const Guarded to(on, random_floats(n[0] * n[3], 2), variant / 2);
+        on.copy_block({n[0], n[1], from.data(), n[2], to.data(), n[3], variant % 2 == 1});
+        return contents(from, to);
+      });
+    }
+  }
+  for (const std::size_t width : {1, 19}) {
+    compare_with_reference(device, 0, [&](Device& on) {
+      const Guarded table(on, random_floats(7 * width, 1), 1);
+      const Guarded out(on, random_floats(3 * width, 2), 1);
+      const Guarded uses(on, std::vector<std::uint32_t>{0, 2, 3, 0, 6, 1});
+      on.gather(
+          {3, table.data(), {reinterpret_cast<const RowUse*>(uses.data()), width}, out.data()});
+      return contents(table, out);
+    });
+  }
+}
+
 void check_losses(Device& device) {
+  for (const LossKind kind : {LossKind::kBinary, LossKind::kSquared}) {
+    for (const int rows : {1, 45, 300}) {
+      CAPTURE(kind, rows);
+      std::vector<float> values = coarse_floats(rows, 1);
+      values.back() = -200;
+      std::vector<std::int32_t> answers;
+      for (const float target : random_floats(rows, 2))
+        answers.push_back(kind == LossKind::kSquared ? std::bit_cast<std::int32_t>(target)
+                          : target > 0               ? 1
+                                                     : 0);
+      compare_with_reference(device, 1e-5, [&](Device& on) {
+        const Guarded outputs(on, values, 1);
+        const Guarded labels(on, answers, 1);
+        const Guarded gradient(on, values, 1);
+        const Guarded sums(on, std::vector{2.0, 5.0});
+        on.loss({rows, 1, outputs.data(), labels.data(), gradient.data(), sums.data(),
+                 sums.data() + 1, kind});
+        std::vector<float> all = contents(outputs, gradient, sums);
+        CHECK(std::erase_if(all, [](float x) { return std::isnan(x); }) ==
+              (kind == LossKind::kSquared ? 1 : 0));
+        return all;
+      });
+    }
+  }
   for (const auto& size : {std::pair{1, 2}, {7, 10}, {130, 3}, {3, 1001}}) {
     for (const float spread : {1.0F, 300.0F}) {
       const int rows = size.first;
@@ -288,8 +387,8 @@ void check_losses(Device& device) {
         const Guarded labels(on, answers, 1);
         const Guarded gradient(on, values, 1);
         const Guarded sums(on, std::vector{2.0, 5.0});
-        on.softmax_cross_entropy({rows, classes, logits.data(), labels.data(), gradient.data(),
-                                  sums.data(), sums.data() + 1});
+        on.loss({rows, classes, logits.data(), labels.data(), gradient.data(), sums.data(),
+                 sums.data() + 1});
         return contents(logits, gradient, sums);
       });
     }

@@ -11,6 +11,7 @@ void check_updates(kernels::Device& device);
 void check_layers(kernels::Device& device, double tolerance = 1e-4);
 void check_conditioning(kernels::Device& device);
 void check_norms(kernels::Device& device);
+void check_copies(kernels::Device& device);
 void check_losses(kernels::Device& device);
 
 }  // namespace easgd::test

@@ -54,6 +54,7 @@ TEST_CASE("CUDA matches the reference on the table of kernels", "[cuda]") {
   check_conditioning(*device);
   check_norms(*device);
   check_layers(*device);
+  check_copies(*device);
   check_losses(*device);
 }
 

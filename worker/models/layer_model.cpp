@@ -41,9 +41,8 @@ class Network {
       stage.layer->forward(stage.tensors);
       input = stage.output.data();
     }
-    device_->softmax_cross_entropy({pass.rows, static_cast<int>(stages_.back().spec->output_size),
-                                    input, pass.labels, gradients_[0].data(), &pass.score->loss_sum,
-                                    &pass.score->correct});
+    device_->loss({pass.rows, static_cast<int>(stages_.back().spec->output_size), input,
+                   pass.labels, gradients_[0].data(), &pass.score->loss_sum, &pass.score->correct});
     if (pass.gradients != nullptr) backward(pass.gradients);
   }
 

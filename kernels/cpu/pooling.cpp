@@ -13,9 +13,10 @@ using PoolForward = dnnl::pooling_v2_forward;
 using PoolBackward = dnnl::pooling_v2_backward;
 #endif
 
-class MaxPoolLayer final : public Layer {
+class PoolLayer final : public Layer {
  public:
-  explicit MaxPoolLayer(const MaxPool& s) {
+  template <class Pool>
+  PoolLayer(const Pool& s, dnnl::algorithm rule) {
     const auto input = input_images(s.rows, s.channels, s.y, s.x);
     const auto output = output_images(s.rows, s.channels, s.y, s.x);
     const dnnl::memory::dims strides{s.y.stride, s.x.stride};
@@ -23,13 +24,12 @@ class MaxPoolLayer final : public Layer {
     const dnnl::memory::dims dilation{0, 0};
     const dnnl::memory::dims before{s.y.pad, s.x.pad};
     const dnnl::memory::dims after{s.y.pad_after(), s.x.pad_after()};
-    constexpr auto kMax = dnnl::algorithm::pooling_max;
 
     const auto forward =
-        describer<PoolForward>(attributes())(dnnl::prop_kind::forward_training, kMax, input, output,
+        describer<PoolForward>(attributes())(dnnl::prop_kind::forward_training, rule, input, output,
                                              strides, window, dilation, before, after);
     const auto backward = describer<PoolBackward>(attributes(), forward)(
-        kMax, input, output, strides, window, dilation, before, after);
+        rule, input, output, strides, window, dilation, before, after);
     forward_ = {forward, {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WORKSPACE}};
     backward_ = {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_WORKSPACE}};
     winners_ = {forward.workspace_desc(), engine()};
@@ -45,13 +45,17 @@ class MaxPoolLayer final : public Layer {
  private:
   Primitive forward_;
   Primitive backward_;
-  dnnl::memory winners_;
+  dnnl::memory winners_;  ///< Empty for an average.
 };
 
 }  // namespace
 
 std::unique_ptr<Layer> make_layer(const MaxPool& shape) {
-  return std::make_unique<MaxPoolLayer>(shape);
+  return std::make_unique<PoolLayer>(shape, dnnl::algorithm::pooling_max);
+}
+
+std::unique_ptr<Layer> make_layer(const AveragePool& shape) {
+  return std::make_unique<PoolLayer>(shape, dnnl::algorithm::pooling_avg_exclude_padding);
 }
 
 }  // namespace easgd::kernels::cpu

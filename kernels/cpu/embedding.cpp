@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "kernels/cpu/layers.h"
+
+namespace easgd::kernels::cpu {
+namespace {
+
+class EmbeddingLayer final : public Layer {
+ public:
+  explicit EmbeddingLayer(const Embedding& s)
+      : bags_(s.bags), ids_a_bag_(s.ids_a_bag), width_(s.width), mean_(s.mean) {}
+
+  void forward(const LayerTensors& t) override {
+    constexpr std::size_t kAhead = 16;  // A large table's rows are never in the cache.
+    std::fill_n(t.output, bags_ * width_, 0.0F);
+    each_use(t.ids, [&](std::size_t bag, std::size_t use, float share) {
+      if (use + kAhead < bags_ * ids_a_bag_ && t.ids[use + kAhead] != Embedding::kNoId)
+        __builtin_prefetch(t.weight + t.ids[use + kAhead] * width_);
+      if (t.ids[use] == Embedding::kNoId) return;
+      const float* row = t.weight + t.ids[use] * width_;
+      float* sum = t.output + bag * width_;
+#pragma omp simd
+      for (std::size_t c = 0; c < width_; ++c) sum[c] += share * row[c];
+    });
+  }
+
+  void backward(const LayerTensors& t) override {
+    each_use(t.ids, [&](std::size_t bag, std::size_t use, float share) {
+      const float factor = t.ids[use] == Embedding::kNoId ? 0 : share;
+      const float* from = t.output_gradient + bag * width_;
+      float* to = t.weight_gradient + use * width_;
+#pragma omp simd
+      for (std::size_t c = 0; c < width_; ++c) to[c] = factor * from[c];
+    });
+  }
+
+ private:
+  /// Calls visit(bag, index of the id, what an id counts for in that bag).
+  template <class Visit>
+  void each_use(const std::uint32_t* ids, const Visit& visit) const {
+    for (std::size_t bag = 0; bag < bags_; ++bag) {
+      const std::uint32_t* first = ids + bag * ids_a_bag_;
+      const std::size_t present =
+          mean_ ? ids_a_bag_ - std::count(first, first + ids_a_bag_, Embedding::kNoId) : 1;
+      const float share = 1 / static_cast<float>(std::max<std::size_t>(present, 1));
+      for (std::size_t i = 0; i < ids_a_bag_; ++i) visit(bag, bag * ids_a_bag_ + i, share);
+    }
+  }
+
+  std::size_t bags_;
+  std::size_t ids_a_bag_;
+  std::size_t width_;
+  bool mean_;
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> make_layer(const Embedding& shape) {
+  return std::make_unique<EmbeddingLayer>(shape);
+}
+
+}  // namespace easgd::kernels::cpu

@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "kernels/reference/reference.h"
+
+namespace easgd::kernels::reference {
+namespace {
+
+void softmax_cross_entropy(const Loss& loss) {
+  for (std::ptrdiff_t row = 0; row < loss.rows; ++row) {
+    const float* logits = loss.logits + row * loss.classes;
+    const float* best = std::max_element(logits, logits + loss.classes);
+    const int label = loss.labels[row];
+    double sum = 0;
+    for (int c = 0; c < loss.classes; ++c) sum += std::exp(double{logits[c]} - *best);
+    for (int c = 0; c < loss.classes; ++c) {
+      const double probability = std::exp(double{logits[c]} - *best) / sum;
+      loss.gradient[row * loss.classes + c] =
+          static_cast<float>((probability - (c == label ? 1 : 0)) / loss.rows);
+    }
+    *loss.loss_sum += std::log(sum) + *best - logits[label];
+    *loss.correct += best - logits == label ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+void loss(const Loss& loss) {
+  if (loss.kind == LossKind::kSoftmax) return softmax_cross_entropy(loss);
+  for (int row = 0; row < loss.rows; ++row) {
+    const double output = loss.logits[row];
+    if (loss.kind == LossKind::kSquared) {
+      const double error = output - std::bit_cast<float>(loss.labels[row]);
+      loss.gradient[row] = static_cast<float>(2 * error / loss.rows);
+      *loss.loss_sum += error * error;
+      *loss.correct = NAN;
+      continue;
+    }
+    const bool positive = loss.labels[row] == 1;
+    const double probability = 1 / (1 + std::exp(-output));
+    loss.gradient[row] = static_cast<float>((probability - (positive ? 1 : 0)) / loss.rows);
+    *loss.loss_sum += std::log1p(std::exp(positive ? -output : output));
+    *loss.correct += (output > 0) == positive ? 1 : 0;
+  }
+}
+
+}  // namespace easgd::kernels::reference
