@@ -14,8 +14,8 @@ ExitCode bench_step(const Flags& flags) {
   const Registries registries = Registries::built_in();
   worker::Recipe recipe(local_job(flags, config, read_cluster(config)), registries);
   const TrainSettings& train = recipe.job().settings.train;
-  const Dataset data = recipe.load(Split::kTrain);
-  worker::Batches batches(data, train.seed, 0, 1);
+  recipe.survey();
+  const auto feed = recipe.data().feed({}, train.seed, train.batch_size);
 
   const worker::DeviceChoice& choice = recipe.device();
   if (!choice.warning.empty()) log::warning(choice.warning);
@@ -27,7 +27,7 @@ ExitCode bench_step(const Flags& flags) {
   const int in_a_row = choice.gpus.empty() ? 1 : 50;
   Figures figures = time_repeats((repeats + in_a_row - 1) / in_a_row, [&] {
     for (int i = 0; i < in_a_row; ++i) {
-      replica.compute_gradients(batches);
+      replica.compute_gradients(*feed);
       replica.update({});
     }
     replica.device().synchronize();

@@ -15,6 +15,13 @@
 
 namespace easgd::cli {
 
+std::string program_path(const std::string& program) {
+  std::string path = std::filesystem::read_symlink("/proc/self/exe").replace_filename(program);
+  if (::access(path.c_str(), X_OK) == 0) return path;
+  throw Error(
+      fmt::format("cannot run {}: {}; it belongs beside easgd", path, describe_errno(errno)));
+}
+
 Children::Children() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0)
@@ -32,12 +39,7 @@ Children::~Children() {
 
 void Children::start(const std::string& name, const std::string& program,
                      const std::vector<std::string>& arguments, int socket) {
-  const std::string path =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename(program);
-  if (::access(path.c_str(), X_OK) != 0) {
-    throw Error(
-        fmt::format("cannot run {}: {}; it belongs beside easgd", path, describe_errno(errno)));
-  }
+  const std::string path = program_path(program);
   std::vector<const char*> argv{path.c_str()};
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
   argv.push_back(nullptr);

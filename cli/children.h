@@ -10,6 +10,9 @@
 
 namespace easgd::cli {
 
+/// The path of another of our programs, which lies beside this one. Throws Error.
+std::string program_path(const std::string& program);
+
 /// Processes that cannot outlive their launcher. They get SIGTERM if it dies, and SIGKILL if this
 /// is destroyed first. Use it from the main thread only, because the first of those follows the
 /// thread that started them.

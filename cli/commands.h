@@ -13,6 +13,12 @@ struct Command {
 Command train_command();
 Command plan_command();
 Command status_command();
+Command eval_command();
+Command predict_command();
+Command serve_command();
+Command export_command();
+Command split_command();
+Command average_command();
 Command keygen_command();
 Command optimizers_command();
 Command devices_command();

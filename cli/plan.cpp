@@ -45,7 +45,7 @@ std::vector<std::string> warnings_of(worker::Recipe& recipe) {
   const ElasticSettings& elastic = recipe.job().settings.elastic;
   const std::size_t trainers = recipe.job().roles.trainer_count();
   const auto steps = budget_of(recipe);
-  if (!steps || trainers == 0 || elastic.algorithm == Algorithm::kIndependent) return lines;
+  if (!steps || trainers == 0 || elastic.trades_only_once()) return lines;
   const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
   if (exchanges >= kFewExchanges) return lines;
   lines.push_back(
@@ -57,7 +57,21 @@ std::vector<std::string> warnings_of(worker::Recipe& recipe) {
   return lines;
 }
 
-std::size_t exchange_bytes(const Layout& layout) { return 2 * layout.size() * sizeof(float); }
+/// At most, where tables are traded by rows: it counts no row as touched twice.
+std::size_t exchange_bytes(worker::Recipe& recipe) {
+  std::size_t bytes = 2 * recipe.layout().size() * sizeof(float);
+  if (recipe.descent().sparse_tables().empty()) return bytes;
+  const Settings& settings = recipe.job().settings;
+  const auto model = recipe.make_model();
+  for (const worker::Lookup& lookup : dynamic_cast<worker::DeviceModel&>(*model).lookups()) {
+    const Variable& table = recipe.layout().variables()[lookup.variable];
+    const double uses = static_cast<double>(settings.elastic.communication_period) *
+                        settings.train.samples_a_step() * static_cast<double>(lookup.ids_a_sample);
+    const auto rows = static_cast<std::size_t>(std::min(uses, static_cast<double>(table.shape[0])));
+    bytes += rows * (2 * lookup.width + 1) * sizeof(float) - 2 * table.size * sizeof(float);
+  }
+  return bytes;
+}
 
 void print_json(worker::Recipe& recipe, const Task& task) {
   const Job& job = recipe.job();
@@ -80,7 +94,7 @@ void print_json(worker::Recipe& recipe, const Task& task) {
   plan["communication_period"] = job.settings.elastic.communication_period;
   const auto steps = budget_of(recipe);
   plan["steps"] = steps ? Json(*steps) : Json();
-  plan["exchange_bytes"] = exchange_bytes(layout);
+  plan["exchange_bytes"] = exchange_bytes(recipe);
   plan["replica_bytes"] = recipe.replica_bytes();
   for (std::size_t shard = 0; shard < layout.shard_count(); ++shard) {
     plan["shards"].push_back({{"device", layout.shard_device(shard).to_string()},
@@ -125,14 +139,15 @@ void print_text(worker::Recipe& recipe) {
   for (const std::string& line : layout.describe()) fmt::print("  {}\n", line);
 
   const std::uint64_t period = job.settings.elastic.communication_period;
-  fmt::print("\nTraffic and memory\n  {}\n  An exchange moves {}\n", recipe.describe(),
-             bytes(exchange_bytes(layout)));
+  fmt::print("\nTraffic and memory\n  {}\n  An exchange moves {}{}\n", recipe.describe(),
+             recipe.descent().sparse_tables().empty() ? "" : "at most ",
+             bytes(exchange_bytes(recipe)));
   if (const auto steps = budget_of(recipe);
-      steps && !job.roles.is_open && job.settings.elastic.algorithm != Algorithm::kIndependent) {
+      steps && !job.roles.is_open && !job.settings.elastic.trades_only_once()) {
     fmt::print("  The job takes {} steps, so each worker makes about {} exchanges; {} in all\n",
                *steps, *steps / period / job.roles.trainers.size(),
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *
-                            static_cast<double>(exchange_bytes(layout))));
+                            static_cast<double>(exchange_bytes(recipe))));
   }
   fmt::print("  A worker needs about {} beside its data; a server, its shard and under 128 MiB\n",
              bytes(recipe.replica_bytes()));
@@ -150,8 +165,6 @@ ExitCode plan(const Flags& flags) {
   if (!job.roles.rank_of(task)) {  // Whose replica is shown.
     job.task = job.roles.is_open ? Task{"worker", 0} : job.roles.trainers.front();
   }
-  if (job.roles.servers.empty())
-    job.roles.servers = {task};                        // A server that is told only of itself.
   job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
   worker::Recipe recipe(job, Registries::built_in());
   if (flags.has("json")) {

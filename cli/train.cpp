@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "cli/commands.h"
 #include "cli/local_job.h"
 #include "cli/supervisor.h"
@@ -25,8 +27,8 @@ void check_before_launch(worker::Recipe& recipe) {
   for (const Task& task : job.roles.trainers) recipe.device_of(task);
   recipe.check_memory(job.roles.trainers.size());
   job.secret();
-  recipe.load(Split::kTrain);
-  if (recipe.has_eval()) recipe.load(Split::kEval);
+  recipe.survey();
+  recipe.data().check();
 }
 
 /// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
@@ -68,8 +70,13 @@ void tell_result(Console& console, const Summary& summary, const RunDirectory& r
                           counted(work.steps, "step"), counted(work.exchanges, "exchange"),
                           work.seconds));
   if (const auto& eval = summary.eval) {
-    console.say(fmt::format("The center scores {:.2f}% (loss {:.4f}) on {}.", 100 * eval->accuracy,
-                            eval->loss, counted(eval->samples, "evaluation sample")));
+    const std::string loss = fmt::format("loss {:.4f}{}", eval->loss,
+                                         eval->auc ? fmt::format(", AUC {:.4f}", *eval->auc) : "");
+    console.say(fmt::format("The center scores {} on {}.",
+                            std::isnan(eval->accuracy)
+                                ? "a " + loss
+                                : fmt::format("{:.2f}% ({})", 100 * eval->accuracy, loss),
+                            counted(eval->samples, "evaluation sample")));
   }
   console.say(finished ? "Model: " + run.model_file()
                        : "To go on, run the same command with --run-dir " + run.path());

@@ -12,7 +12,7 @@ easgd_library(easgd_core
     optimizers/schedule.cpp
     protocol/messages.cpp protocol/wire.cpp
     storage/array_file.cpp storage/checkpoints.cpp storage/numpy_file.cpp storage/run_directory.cpp
-    storage/safetensors.cpp storage/servers_file.cpp storage/warm_start.cpp
+    storage/safetensors.cpp storage/servers_file.cpp storage/tfrecord.cpp storage/warm_start.cpp
     transport/connections.cpp transport/core_sharing.cpp transport/frames.cpp transport/listen.cpp
     transport/listener.cpp transport/probe.cpp transport/secret.cpp
     variables/layout.cpp variables/placement.cpp variables/registry.cpp

@@ -1,6 +1,7 @@
 #include "ps/center.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cpu/flat.h"
 
@@ -10,13 +11,19 @@ using kernels::cpu::mix;
 using protocol::Operation;
 using protocol::Request;
 
-Center::Floats Center::zeros(std::size_t size) {
-  Floats made(static_cast<float*>(std::calloc(size + 1, sizeof(float))));
-  if (!made) throw std::bad_alloc();
-  return made;
+bool Center::can_serve_rows(const Request& r) const {
+  const bool restores = r.operation == Operation::kRestore;
+  if (r.rows.empty() || (!restores && r.operation != Operation::kPush) || r.round != 0 ||
+      r.row_stamps.size() != (restores ? r.rows.size() : 0) || r.payload.size != r.count ||
+      r.count == 0 || r.count % r.rows.size() != 0 || r.offset > size_) {
+    return false;
+  }
+  const std::size_t rows = (size_ - r.offset) / (r.count / r.rows.size());
+  return *std::max_element(r.rows.begin(), r.rows.end()) < rows && r.rate >= 0 && r.rate <= 1;
 }
 
 bool Center::can_serve(const Request& r) const {
+  if (!r.rows.empty() || r.operation == Operation::kRestore) return can_serve_rows(r);
   const bool has_rate = protocol::is_trade(r.operation) && r.operation != Operation::kPush;
   const float most_rate = r.operation == Operation::kAverage ? 10 : 1;
   return r.count > 0 && r.offset <= size_ && r.count <= size_ - r.offset &&
@@ -58,6 +65,43 @@ void Center::trade(std::span<Request* const> group, bool late) {
   }
 }
 
+template <class Visit>
+void Center::each_row(const Request& request, const Visit& visit) {
+  constexpr std::size_t kRecordsABlock = 65536;
+  const std::size_t width = request.count / request.rows.size();
+  for (std::size_t i = 0; i < request.rows.size(); ++i) {
+    const std::uint64_t key = request.offset + request.rows[i];
+    Zeros<RowRecord>& block = row_records_[key / kRecordsABlock];
+    if (!block) block = zeros<RowRecord>(kRecordsABlock);
+    visit(i, block.get()[key % kRecordsABlock],
+          values_.get() + request.offset + request.rows[i] * width,
+          request.payload.data + i * width, width);
+  }
+}
+
+// Workers that touch a row in the same period have all learnt the same from it, so their changes
+// must be averaged. A rare row's only change should count in full.
+void Center::push_rows(Request& request, double periods) {
+  const double now = periods + 100;  // So that a fresh record counts for nothing.
+  each_row(request,
+           [&](std::size_t /*i*/, RowRecord& record, float* row, float* change, std::size_t width) {
+             const double log_count = std::log1p(std::exp(record.count_ends_at - now));
+             record.count_ends_at = now + log_count;
+             mix(row, 1, change, static_cast<float>(std::exp(-request.rate * log_count)), width);
+             std::copy_n(row, width, change);
+           });
+}
+
+void Center::restore_rows(const Request& request, bool late) {
+  each_row(request, [&](std::size_t i, RowRecord& record, float* row, const float* given,
+                        std::size_t width) {
+    if (request.row_stamps[i] <= record.restored_stamp || (late && record.count_ends_at != 0))
+      return;
+    record.restored_stamp = request.row_stamps[i];
+    std::copy_n(given, width, row);
+  });
+}
+
 void Center::average(std::span<Request* const> group) {
   const Request& first = *group.front();
   const protocol::Payload gradient = pull(first);
@@ -72,7 +116,7 @@ void Center::average(std::span<Request* const> group) {
   }
   kernels::Update update{kernels::Sgd{}, first.count, center, gradient.data, {}, {first.rate}};
   if (first.momentum > 0) {
-    if (!momentum_) momentum_ = zeros(size_);
+    if (!momentum_) momentum_ = zeros<float>(size_);
     update.rule = kernels::Momentum{first.momentum, true};
     update.slots[0] = momentum_.get() + first.offset;
   }

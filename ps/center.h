@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <memory>
 #include <span>
+#include <unordered_map>
 
 #include "easgd/protocol/messages.h"
 
@@ -12,7 +13,7 @@ namespace easgd::ps {
 class Center {
  public:
   /// Zeros, which take no memory until they are written. Throws std::bad_alloc.
-  explicit Center(std::size_t size = 0) : values_(zeros(size)), size_(size) {}
+  explicit Center(std::size_t size = 0) : values_(zeros<float>(size)), size_(size) {}
 
   /// Whether a request is well formed. The rest take only those that are.
   bool can_serve(const protocol::Request& request) const;
@@ -24,20 +25,46 @@ class Center {
   /// reply. Those that have missed their round are `late`, and take no part in an average.
   void trade(std::span<protocol::Request* const> group, bool late);
 
+  /// Adds changes to rows, and turns the payload into the rows as they then are. `periods` is the
+  /// time: a push's weight in its row's count falls by e with each.
+  void push_rows(protocol::Request& request, double periods);
+  /// Takes the rows that are newer than any that were restored before. If it is `late`, it leaves
+  /// alone those that have been pushed since the shard started.
+  void restore_rows(const protocol::Request& request, bool late);
+
   std::span<const float> values() const { return {values_.get(), size_}; }
 
  private:
   struct Free {
-    void operator()(float* values) const { std::free(values); }
+    void operator()(void* values) const { std::free(values); }
   };
-  using Floats = std::unique_ptr<float, Free>;
+  template <class T>
+  using Zeros = std::unique_ptr<T, Free>;
 
-  static Floats zeros(std::size_t size);
+  /// What is known of a table's row. It stands at the table's offset plus the row's number.
+  struct RowRecord {
+    double count_ends_at;  ///< The count of recent pushes is exp(this - now); 0 before the first.
+    std::uint64_t restored_stamp;
+  };
+
+  template <class T>
+  static Zeros<T> zeros(std::size_t size) {
+    Zeros<T> made(static_cast<T*>(std::calloc(size + 1, sizeof(T))));
+    if (!made) throw std::bad_alloc();
+    return made;
+  }
+
+  bool can_serve_rows(const protocol::Request& request) const;
+  /// Calls visit(index in the request, record, the center's row, the payload's row, width).
+  template <class Visit>
+  void each_row(const protocol::Request& request, const Visit& visit);
   void average(std::span<protocol::Request* const> group);
 
-  Floats values_;
+  Zeros<float> values_;
   std::size_t size_;
-  Floats momentum_;  ///< DiLoCo's, from its first round on.
+  Zeros<float> momentum_;  ///< DiLoCo's, from its first round on.
+  /// In blocks, which are made as their rows come.
+  std::unordered_map<std::uint64_t, Zeros<RowRecord>> row_records_;
 };
 
 }  // namespace easgd::ps

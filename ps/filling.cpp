@@ -8,16 +8,13 @@ namespace {
 constexpr std::size_t kMostDonors = 4;
 constexpr Duration kTimeForDonors = std::chrono::milliseconds(500);
 
-/// Beyond a lease, for a worker to find a server at a new address.
-constexpr Duration kTimeToReconnect = std::chrono::seconds(4);
-
 }  // namespace
 
 Filling::Filling(std::size_t size, bool restarted, Instant now, Duration lease)
     : size_(size),
       done_(size == 0),
       enough_from_(restarted ? now + kTimeForDonors : now),
-      chief_from_(restarted ? now + lease + kTimeToReconnect : now),
+      chief_from_(restarted ? now + lease + protocol::kTimeToReconnect : now),
       from_replicas_(restarted) {}
 
 bool Filling::wants(std::uint32_t rank, const Seat& seat, Instant now) {

@@ -40,6 +40,7 @@ class Seat {
 
   ReplyLog replies;
   std::uint64_t step_limit = 0;
+  std::uint64_t last_stamp = 0;  ///< Of its exchanges.
 
  private:
   void hand_over(std::uint64_t incarnation);

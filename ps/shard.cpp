@@ -87,6 +87,7 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, Instant now, S
 
   protocol::Status answer = status(now);
   answer.nonce = heartbeat.nonce;
+  working_ = answer.working;
   if (heartbeat.wants_rows && generation_ != 0) answer.trainers = roster_.rows(now);
   if (sender == nullptr) return answer;
   if (rank < protocol::kEvaluatorRank || from_chief) heard_at_ = now;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "easgd/base/text.h"
 #include "kernels/cpu/flat.h"
@@ -38,23 +39,29 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
         fmt::format("refused weights from {}: they are not finite, or beyond {:g}",
                     sender->device(), state_.weight_limit));
   }
+  if (trades && std::exchange(sender->last_stamp, request.stamp) != request.stamp)
+    periods_ += 1.0 / std::max(working_, 1U);
   const bool in_round = trades && request.round > 0;
   Pending pending{std::move(request), from, refused};
   const auto answer = [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, out);
+    serve(std::move(group), late, now, out);
   };
   if (in_round) return rounds_.add(std::move(pending), roster_, now, answer);
   answer({std::move(pending)}, true);
   if (!filling_.is_done()) review(now, out);
 }
 
-void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
+void Shard::serve(std::vector<Pending> group, bool late, Instant now, ShardEffects& out) {
   std::vector<protocol::Request*> trades;
   for (Pending& each : group) {
     protocol::Request& request = each.request;
     if (each.refused) continue;
     if (request.operation == Operation::kPull) {
       request.payload = center_.pull(request);
+    } else if (request.operation == Operation::kRestore) {
+      center_.restore_rows(request, now > filled_at_ + options_.lease + protocol::kTimeToReconnect);
+    } else if (!request.rows.empty()) {
+      center_.push_rows(request, periods_);
     } else if (request.operation != Operation::kSeed) {
       trades.push_back(&request);
     } else if (const auto earlier = filling_.take(request)) {
@@ -69,7 +76,7 @@ void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
     load_.bytes += request.count * sizeof(float);
     protocol::Reply reply{request.sequence, each.refused};
     // A trade's reply is built in the request's own frame.
-    if (!each.refused && request.operation != Operation::kSeed)
+    if (!each.refused && protocol::has_values_in_reply(request.operation))
       reply.payload = std::move(request.payload);
     out.messages.emplace_back(each.route,
                               seat(request.sender.rank)->replies.keep(std::move(reply)));
@@ -78,11 +85,12 @@ void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
 
 void Shard::review(Instant now, ShardEffects& out) {
   rounds_.review(roster_, now, [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, out);
+    serve(std::move(group), late, now, out);
   });
   if (generation_ == 0 || filling_.is_done()) return;
   filling_.review(roster_, now);
   if (!filling_.is_done()) return;
+  filled_at_ = now;
   out.notes.push_back(fmt::format("holding {} of the center, from {}",
                                   format_bytes(static_cast<double>(load_.center_bytes)),
                                   filling_.sources()));

@@ -5,7 +5,7 @@ easgd_library(easgd_task
 
 # Workers, plug-ins and users' programs share one copy of everything. Servers link only their part.
 easgd_shared_library(easgd_library
-  easgd_kernels easgd_cpu easgd_core easgd_ps easgd_worker easgd_task)
+  easgd_kernels easgd_cpu easgd_core easgd_ps easgd_data easgd_worker easgd_task)
 set_target_properties(easgd_library PROPERTIES OUTPUT_NAME easgd EXPORT_NAME easgd SOVERSION 0)
 add_library(easgd::easgd ALIAS easgd_library)
 

@@ -70,10 +70,10 @@ class ElasticAverageOptimizer::State {
   State(std::unique_ptr<Optimizer> inner, const VariableRegistry& variables,
         const ElasticOptions& options)
       : job(job_of(options)),
-        plan(with_some_servers(job), std::move(inner), variables),
+        plan(job, std::move(inner), variables),
         replica({.descent = &plan.descent(),
                  .arena_size = variables.arena_size(),
-                 .keeps_center_copy = job.settings.elastic.algorithm == Algorithm::kDownpour},
+                 .keeps_center_copy = job.settings.elastic.pushes_changes()},
                 guest_devices()),
         rows(variables.variables()) {
     if (options.catch_signals) catch_stop_signals();
@@ -137,13 +137,6 @@ class ElasticAverageOptimizer::State {
   bool started = false;
   bool may_step = false;
   std::optional<ExitCode> code;
-
- private:
-  /// A server that is told only of itself still needs a layout, for the arenas.
-  static Job with_some_servers(Job job) {
-    if (job.roles.servers.empty()) job.roles.servers = {job.task};
-    return job;
-  }
 };
 
 ElasticAverageOptimizer::ElasticAverageOptimizer(std::unique_ptr<Optimizer> inner,

@@ -8,6 +8,10 @@ namespace easgd::task {
 
 std::span<const GradientRows> RowGradients::prepare(std::span<const RowGradient> given) {
   prepared_.clear();
+  const auto is_given = [&](std::size_t index) {
+    return std::any_of(prepared_.begin(), prepared_.end(),
+                       [&](const GradientRows& r) { return r.variable == index; });
+  };
   for (const RowGradient& each : given) {
     const auto fail = [&](const std::string& problem) {
       throw InputError(fmt::format("the gradient by rows of \"{}\": {}", each.variable, problem));
@@ -16,9 +20,7 @@ std::span<const GradientRows> RowGradients::prepare(std::span<const RowGradient>
                                     [&](const Variable& v) { return v.name == each.variable; });
     if (table == variables_.end()) fail("there is no such variable");
     const auto index = static_cast<std::size_t>(table - variables_.begin());
-    if (std::any_of(prepared_.begin(), prepared_.end(),
-                    [&](const GradientRows& r) { return r.variable == index; }))
-      fail("it is given twice");
+    if (is_given(index)) fail("it is given twice");
     if (table->shape.empty() || table->shape.front() >= kernels::RowUse::kUnused)
       fail("the variable must have from 1 to 2^32 - 2 rows");
     const std::size_t width = table->size / table->shape.front();
@@ -40,6 +42,11 @@ std::span<const GradientRows> RowGradients::prepare(std::span<const RowGradient>
     uses.reserve(1);  // A null pointer would mean a dense update.
     values_[index].assign(each.values.begin(), each.values.end());
     prepared_.push_back({index, uses.data(), uses.size(), values_[index].data()});
+  }
+  for (std::size_t index = 0; index < variables_.size(); ++index) {
+    if (variables_[index].options.policy != Policy::kByRows || is_given(index)) continue;
+    uses_[index].reserve(1);
+    prepared_.push_back({index, uses_[index].data()});
   }
   std::sort(prepared_.begin(), prepared_.end(),
             [](const auto& a, const auto& b) { return a.variable < b.variable; });

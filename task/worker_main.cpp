@@ -41,18 +41,19 @@ ExitCode run(const std::vector<std::string>& arguments, const Registries& regist
   // The chief goes on to check the settings, and to tell any servers that wait.
   if (job.task != job.roles.chief && job.is_over()) return ExitCode::kFinished;
 
-  std::optional<Dataset> data;
-  if (job.roles.rank_of(job.task)) {
+  recipe.survey();
+  std::unique_ptr<worker::Feed> feed;
+  if (const auto rank = job.roles.rank_of(job.task)) {
     recipe.check_memory(1);
-    data = recipe.load(Split::kTrain);
+    feed = recipe.feed(*rank);
   }
   task::Duties duties(recipe, flags->operand());
   if (duties.run() && !job.settings.run_dir)
     log::copy_to(duties.run()->log_file(short_name(job.task)));
   return duties.finish([&] {
     if (job.task.job == "evaluator") return worker::run_evaluator(recipe, duties.run());
-    if (!data) return ExitCode::kFinished;
-    return worker::train(recipe, *data, duties.run(), [&] { return duties.should_stop(); });
+    if (!feed) return ExitCode::kFinished;
+    return worker::train(recipe, *feed, duties.run(), [&] { return duties.should_stop(); });
   });
 }
 

@@ -1,11 +1,25 @@
+easgd_library(easgd_data
+  SOURCES
+    data/batches.cpp data/byte_stream.cpp data/cifar_source.cpp data/columns.cpp data/csv_layout.cpp
+    data/csv_rows.cpp data/csv_source.cpp data/data.cpp data/file_source.cpp data/idx_file.cpp
+    data/idx_source.cpp data/image_file.cpp data/image_source.cpp data/labels.cpp data/numbers.cpp
+    data/numpy_source.cpp data/preparation.cpp data/read_ahead.cpp data/records.cpp data/samples.cpp
+    data/stream.cpp data/survey.cpp data/synthetic_source.cpp data/tf_example.cpp
+    data/tfrecord_source.cpp
+  USES easgd_core
+  DEPENDS fmt::fmt Threads::Threads third_party::protozero third_party::stb third_party::xxhash
+          ZLIB::ZLIB)
+set_target_properties(easgd_data PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
+
 easgd_library(easgd_worker
   SOURCES
-    chief/chief.cpp chief/evaluator.cpp chief/run_store.cpp
-    data/batches.cpp data/idx_file.cpp data/idx_source.cpp data/samples.cpp
-    data/synthetic_source.cpp
-    models/layer_config.cpp models/layer_model.cpp models/scoring.cpp
+    chief/best_model.cpp chief/chief.cpp chief/evaluator.cpp chief/run_store.cpp
+    models/layer_config.cpp models/layer_model.cpp models/layer_reader.cpp models/network.cpp
+    models/saved_model.cpp models/scoring.cpp
     training/device_choice.cpp training/exchanger.cpp training/member.cpp
-    training/optimizer_file.cpp training/rank.cpp training/replica.cpp training/trainer.cpp
+    training/optimizer_file.cpp training/rank.cpp training/replica.cpp training/row_trade.cpp
+    training/trainer.cpp
     plan.cpp plugins.cpp recipe.cpp
-  USES easgd_core easgd_cpu
-  DEPENDS fmt::fmt Threads::Threads third_party::xxhash ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  USES easgd_core easgd_cpu easgd_data
+  DEPENDS fmt::fmt Threads::Threads third_party::xxhash ${CMAKE_DL_LIBS})
+set_target_properties(easgd_worker PROPERTIES UNITY_BUILD_BATCH_SIZE 11)

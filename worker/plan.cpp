@@ -10,8 +10,10 @@ namespace easgd::worker {
 
 void Plan::complete(const VariableRegistry& variables, std::unique_ptr<Optimizer> inner,
                     const Options& optimizer) {
+  // A server that is told only of itself still needs a layout.
+  if (job_.roles.servers.empty()) job_.roles.servers = {job_.task};
   layout_.emplace(variables, job_.settings.placement.policy, job_.roles.servers);
-  descent_.emplace(std::move(inner), optimizer, variables, job_.settings.elastic, moving_rate());
+  descent_.emplace(std::move(inner), optimizer, variables, job_.settings, moving_rate());
   warm_start_.emplace(job_.config.section("train"), variables.variables());
   job_.config.reject_unknown();
   const TrainSettings& train = job_.settings.train;
@@ -46,6 +48,8 @@ std::vector<std::string> Plan::warnings() const {
     lines.emplace_back(
         "optimizer.schedule.warmup_steps is beyond train.steps, so the full rate is never reached");
   }
+  if (const std::string& why = descent().why_tables_are_dense(); !why.empty() && elastic.sparse)
+    lines.push_back("every exchange moves whole tables, because " + why);
   std::erase(lines, "");
   return lines;
 }

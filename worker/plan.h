@@ -44,7 +44,7 @@ class Plan {
   /// Empty if there is nothing to score on. The result may be used on another thread.
   virtual Scorer make_scorer() { return {}; }
   /// For the model file.
-  virtual Metadata metadata() const { return {}; }
+  virtual Metadata metadata() const { return {{"format", "pt"}}; }
 
  protected:
   explicit Plan(Job job) : job_(std::move(job)) {}

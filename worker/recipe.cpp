@@ -14,6 +14,7 @@
 #include "kernels/cpu/cpu_device.h"
 #include "worker/data/sources.h"
 #include "worker/models/device_model.h"
+#include "worker/models/layer_config.h"
 #include "worker/models/layer_model.h"
 #include "worker/models/scoring.h"
 #include "worker/plugins.h"
@@ -24,7 +25,13 @@ Registries Registries::built_in() {
   Registries registries;
   register_built_in_optimizers(registries.optimizers);
   registries.models.add("layers", worker::make_layer_model);
+  registries.data.add("cifar", worker::make_cifar_source);
+  for (const char* name : {"csv", "tsv"}) registries.data.add(name, worker::make_csv_source);
   registries.data.add("idx", worker::make_idx_source);
+  registries.data.add("images", worker::make_image_source);
+  for (const char* name : {"numpy", "npy", "npz"})
+    registries.data.add(name, worker::make_numpy_source);
+  registries.data.add("tfrecord", worker::make_tfrecord_source);
   registries.data.add("synthetic", worker::make_synthetic_source);
   return registries;
 }
@@ -35,14 +42,6 @@ namespace {
 /// Kernels index activations with 32 bits.
 constexpr double kMaxActivations = 0x1p31;
 
-/// Ignores a last side of 1, so that grey images may be written either way.
-bool same_samples(Shape a, Shape b) {
-  for (Shape* shape : {&a, &b}) {
-    if (shape->size() == 3 && shape->back() == 1) shape->pop_back();
-  }
-  return a == b;
-}
-
 }  // namespace
 
 Recipe::Recipe(Job job, Registries registries)
@@ -51,14 +50,9 @@ Recipe::Recipe(Job job, Registries registries)
       data_options_(job_.config.required_section("data")),
       model_options_(job_.config.required_section("model")) {
   load_plugins(job_.config, registries_);
-  data_ =
-      registries_.data.at(data_options_.choice("format", registries_.data.names()))(data_options_);
-  data_options_.has("class_names");
-  data_options_.reject_unknown();
   Options optimizer_options = job_.config.required_section("optimizer");
   auto optimizer = make_optimizer(registries_.optimizers, optimizer_options);
-  read_sample_shape();
-
+  read_data();
   const auto model = make_model();
   model_options_.reject_unknown();
   if (dynamic_cast<const DeviceModel*>(model.get()) == nullptr) {
@@ -74,7 +68,14 @@ Recipe::Recipe(Job job, Registries registries)
   VariableRegistry variables(device_.spec);
   declare_model(variables);
   classes_ = model->classes();
-  check_classes();
+  if (data_options_.has("class_names")) data_->expect_classes(classes_);
+  check_best_metric();
+  for (const Variable& variable : variables.variables()) {
+    if (variable.options.policy == Policy::kByRows &&
+        dynamic_cast<const DeviceModel*>(model.get()) == nullptr)
+      model_options_.fail(
+          "type", variable.name + " is declared by rows, but this model's gradients are dense");
+  }
   if (variables.variables().empty()) model_options_.fail("", "the model declares no variables");
   complete(variables, std::move(optimizer), optimizer_options);
   check_size(*model);
@@ -88,16 +89,49 @@ Recipe::Recipe(Job job, Registries registries)
                        XXH32(architecture.data(), architecture.size(), 0));
 }
 
-void Recipe::read_sample_shape() {
-  if (!model_options_.has("input")) {
-    config::assign(job_.config, "model.input=" + format_shape(data_->outline().sample_shape));
-  }
-  sample_shape_ = model_options_.integers("input", Range::at_least(1));
-  double row = 1;
-  for (const std::int64_t side : sample_shape_) row *= static_cast<double>(side);
-  if (sample_shape_.empty() || row > kMaxActivations / 2) {
-    model_options_.fail("input", "give the sides of one sample, of at most 2^30 values in all");
-  }
+void Recipe::read_data() {
+  const bool has_layers =
+      model_options_.choice("type", registries_.models.names(), "layers") == "layers";
+  const bool predicts_numbers =
+      has_layers && read_loss(model_options_) == kernels::LossKind::kSquared;
+  if (model_options_.has("input")) sample_shape_ = read_input(model_options_);
+  data_.emplace(data_options_, registries_.data, sample_shape_,
+                predicts_numbers ? Labels::Kind::kNumbers : Labels::Kind::kClasses,
+                job_.roles.trainer_count());
+  const Columns* columns = data_->columns();
+  // A resolved config's `input` and `features` must follow a change of its columns.
+  if (sample_shape_.empty() || model_options_.node().find("features") != nullptr)
+    sample_shape_ = data_->sample_shape();
+  if (columns != nullptr && has_layers && sample_shape_.size() == 1)
+    config::assign(model_options_, "features=" + columns->features_json());
+  data_->check_fits(sample_shape_);
+  if (!model_options_.has("input") || columns != nullptr)
+    config::assign(model_options_, "input=" + format_shape(sample_shape_));
+  read_input(model_options_);
+}
+
+void Recipe::check_best_metric() const {
+  const std::string& metric = job_.settings.checkpoint.best;
+  if ((metric != "auc" || classes_ == 2) && (metric != "accuracy" || classes_ > 0)) return;
+  Options(job_.config)
+      .section("checkpoint")
+      .fail("best", fmt::format("{} needs a model of two{} classes; write loss", metric,
+                                metric == "auc" ? "" : " or more"));
+}
+
+void Recipe::survey() {
+  data_->survey();
+  data_->expect_classes(classes_);
+  if (data_->records() == nullptr) return;
+  // Tasks that each looked through other files would read the same sample differently.
+  Metadata reading = metadata();
+  const std::string text = reading["preprocessing"] + reading["class_names"];
+  terms_ += fmt::format("reading of the data=hash {:08x}\n", XXH32(text.data(), text.size(), 0));
+}
+
+std::unique_ptr<Feed> Recipe::feed(std::size_t rank) const {
+  const TrainSettings& train = job_.settings.train;
+  return data_->feed({rank, job_.roles.trainer_count()}, train.seed, train.batch_size);
 }
 
 void Recipe::check_size(const Model& model) {
@@ -117,9 +151,12 @@ void Recipe::check_size(const Model& model) {
   }
   // Weights, gradients, the staging buffer, the optimizer's slots, and copies of the center.
   const std::size_t arenas = 3 + descent().slots().size() + (descent().rho() > 0 ? 2 : 0) +
-                             (job_.settings.elastic.algorithm == Algorithm::kDownpour ? 1 : 0);
-  replica_bytes_ =
-      (arenas * layout().arena_size() + static_cast<std::size_t>(activations)) * sizeof(float);
+                             (job_.settings.elastic.pushes_changes() ? 1 : 0);
+  std::size_t floats = arenas * layout().arena_size() + static_cast<std::size_t>(activations);
+  // A table has neither gradients nor staging, but the rows as the center last gave them.
+  for (const std::size_t table : descent().sparse_tables())
+    floats -= layout().variables()[table].size;
+  replica_bytes_ = floats * sizeof(float);
 }
 
 DeviceChoice Recipe::device_of(const Task& task) const {
@@ -144,7 +181,7 @@ ReplicaSpec Recipe::replica_spec(std::size_t trainer) {
   const TrainSettings& train = job_.settings.train;
   return {&descent(),
           layout().arena_size(),
-          job_.settings.elastic.algorithm == Algorithm::kDownpour,
+          job_.settings.elastic.pushes_changes(),
           [this] { return make_model(); },
           element_count(sample_shape_),
           train.samples_a_step(),
@@ -152,13 +189,14 @@ ReplicaSpec Recipe::replica_spec(std::size_t trainer) {
 }
 
 Scorer Recipe::make_scorer() {
-  if (!has_eval()) return {};
+  if (!data_->has_eval()) return {};
   struct Bench {
     std::unique_ptr<kernels::Device> device;  ///< Made on the thread that scores.
     std::unique_ptr<Model> model;
-    Dataset data;
+    Scan data;
   };
-  return [bench = std::make_shared<Bench>(Bench{nullptr, make_model(), load(Split::kEval)}),
+  return [bench = std::make_shared<Bench>(
+              Bench{nullptr, make_model(), data_->scan(Split::kEval, true)}),
           threads = device_.threads, rows = job_.settings.train.batch_size](const float* weights) {
     if (!bench->device) bench->device = kernels::cpu::make_device(threads);
     return evaluate(*bench->device, *bench->model, weights, bench->data, rows);
@@ -166,45 +204,14 @@ Scorer Recipe::make_scorer() {
 }
 
 Metadata Recipe::metadata() const {
-  Metadata metadata{{"architecture", config::to_json(model_options_.node())}};
-  const config::Node* divisor = data_options_.node().find("divide_by");
-  metadata["preprocessing"] =
-      fmt::format(R"({{"divide_by": {}}})", divisor != nullptr ? divisor->scalar : "1");
+  Metadata metadata = Plan::metadata();
+  metadata["architecture"] = config::to_json(model_options_.node());
+  metadata["preprocessing"] = data_->preprocessing_json();
   if (const config::Node* names = data_options_.node().find("class_names");
       names != nullptr && names->kind != config::Node::Kind::kNull) {
     metadata["class_names"] = config::to_json(*names);
   }
   return metadata;
-}
-
-void Recipe::check_classes() {
-  if (!data_options_.has("class_names")) return;
-  const std::size_t names = data_options_.texts("class_names").size();
-  if (names != static_cast<std::size_t>(classes_)) {
-    data_options_.fail("class_names",
-                       fmt::format("has {} names, but the model has {} outputs; make "
-                                   "the last layer's units match",
-                                   names, classes_));
-  }
-}
-
-Dataset Recipe::load(Split split) {
-  Dataset data = data_->load(split);
-  if (!same_samples(data.sample_shape, sample_shape_)) {
-    data_options_.fail(
-        split == Split::kTrain ? "train" : "eval",
-        fmt::format("its samples are {}, but the model takes {}; name matching data, "
-                    "or correct model.input",
-                    format_shape(data.sample_shape), format_shape(sample_shape_)));
-  }
-  const std::size_t values = data.bytes.size() + data.floats.size();
-  if (data.size() == 0 || values != data.size() * element_count(sample_shape_) ||
-      (!data.bytes.empty() && !data.floats.empty())) {
-    data_options_.fail("format", fmt::format("this source gave {} values for {} samples of {}",
-                                             values, data.size(), format_shape(sample_shape_)));
-  }
-  check_labels(data, classes_);
-  return data;
 }
 
 void Recipe::check_memory(std::size_t workers_on_this_host) const {
@@ -222,7 +229,7 @@ void Recipe::check_memory(std::size_t workers_on_this_host) const {
 std::uint64_t Recipe::steps_left(const protocol::Work& done) {
   const TrainSettings& train = job_.settings.train;
   if (!train.epochs) return Plan::steps_left(done);
-  const double samples = std::round(*train.epochs * static_cast<double>(data_->outline().samples));
+  const double samples = std::round(*train.epochs * static_cast<double>(data_->train_samples()));
   const double left =
       std::ceil((samples - static_cast<double>(done.samples)) / train.samples_a_step());
   return std::min(Plan::steps_left(done), static_cast<std::uint64_t>(std::max(left, 0.0)));

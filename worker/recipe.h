@@ -1,6 +1,7 @@
 #pragma once
 
 #include "easgd/worker.h"
+#include "worker/data/data.h"
 #include "worker/plan.h"
 #include "worker/training/device_choice.h"
 #include "worker/training/replica.h"
@@ -8,7 +9,7 @@
 namespace easgd::worker {
 
 /// A plan from a config's model, data and optimizer, checked against each other. Making one loads
-/// the plug-ins, completes the resolved config, and reads at most a file's header.
+/// the plug-ins, completes the resolved config, and reads at most the start of a file.
 class Recipe final : public Plan {
  public:
   Recipe(Job job, Registries registries);
@@ -23,8 +24,13 @@ class Recipe final : public Plan {
   std::unique_ptr<Model> make_model();
   /// `trainer` is the worker's rank. The recipe must outlive what is made from it.
   ReplicaSpec replica_spec(std::size_t trainer);
-  bool has_eval() const { return data_->has_eval(); }
-  Dataset load(Split split);
+  /// Looks through the training files for what the config leaves to them. Call it before anything
+  /// is trained, scored or saved.
+  void survey();
+  const Data& data() const { return *data_; }
+  Data& data() { return *data_; }
+  /// The samples for the trainer of this rank.
+  std::unique_ptr<Feed> feed(std::size_t rank) const;
 
   std::uint64_t steps_left(const protocol::Work& done) override;
   Scorer make_scorer() override;
@@ -38,14 +44,14 @@ class Recipe final : public Plan {
  private:
   void initialize(float* arena) override;
   std::unique_ptr<Model> declare_model(VariableRegistry& variables);
-  void read_sample_shape();
-  void check_classes();
+  void read_data();
+  void check_best_metric() const;
   void check_size(const Model& model);
 
   Registries registries_;
   Options data_options_;
   Options model_options_;
-  std::unique_ptr<DataSource> data_;
+  std::optional<Data> data_;
   Shape sample_shape_;
   int classes_ = 0;
   std::string host_only_;  ///< Why it cannot run on a GPU, if so.

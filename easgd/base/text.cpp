@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <iconv.h>
+#include <boost/nowide/utf/utf.hpp>
 
 #include <algorithm>
 #include <array>
@@ -66,6 +67,21 @@ std::string as_utf8(std::string bytes) {
   ::iconv_close(converter);
   text.resize(text.size() - out_left);
   return whole ? text : bytes;
+}
+
+bool is_utf8(std::string_view text) {
+  using Traits = boost::nowide::utf::utf_traits<char>;
+  for (const char* at = text.data(); at != text.data() + text.size();) {
+    if (!boost::nowide::utf::is_valid_codepoint(Traits::decode(at, text.data() + text.size())))
+      return false;
+  }
+  return true;
+}
+
+std::string in_quotes(std::string_view text) {
+  constexpr std::size_t kLongest = 60;
+  return fmt::format("\"{}{}\"", printable(std::string(text.substr(0, kLongest))),
+                     text.size() > kLongest ? "..." : "");
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {

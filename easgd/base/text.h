@@ -18,6 +18,9 @@ std::string printable(std::string text);
 /// A text file's bytes, without a byte-order mark and converted from UTF-16 if they are that.
 std::string as_utf8(std::string bytes);
 
+bool is_utf8(std::string_view text);
+/// In quotes, printable and cut short, for a file's text on its way into a message.
+std::string in_quotes(std::string_view text);
 /// A whole decimal number, and nothing else.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 

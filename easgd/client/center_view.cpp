@@ -28,6 +28,7 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
     view.whole =
         view.whole && up && status.filled && (joined == 0 ? begun : status.generation == joined);
     view.wants_weights = view.wants_weights || link.wants_weights();
+    view.wants_rows = view.wants_rows || link.wants_rows();
     view.any_stopping = view.any_stopping || (up && status.stopping);
     view.all_stopping = view.all_stopping && status.stopping;
     view.superseded = view.superseded || link.is_superseded();

@@ -14,6 +14,7 @@ struct CenterView {
   bool admitted = true;   ///< Every shard is up, and has granted a lease.
   bool whole = true;      ///< Every shard is up, and holds its part of the center.
   bool wants_weights = false;
+  bool wants_rows = false;  ///< A restarted shard has yet to get back this client's rows of tables.
   bool first_is_down = false;  ///< Shard 0, which deals out the budget.
   bool any_stopping = false;
   bool all_stopping = true;

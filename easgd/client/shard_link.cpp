@@ -39,6 +39,7 @@ void ShardLink::announce(const protocol::Presence& presence, const std::string& 
   if (joined) {
     joined_after_ = heartbeat_.nonce;
     last_round_ = 0;
+    owes_rows_ = false;
     rows_.clear();
   }
   if (changed) announced_after_ = heartbeat_.nonce;
@@ -49,7 +50,7 @@ void ShardLink::announce(const protocol::Presence& presence, const std::string& 
 }
 
 void ShardLink::start(const Transfer& transfer) {
-  transfer_.emplace(transfer, layout_->pieces(heartbeat_.shape.shard_index), heartbeat_.acked);
+  transfer_.emplace(transfer, *layout_, heartbeat_.shape.shard_index, heartbeat_.acked);
   transfer_epoch_ = 0;
   giving_up_ = false;
   longest_gap_ = {};
@@ -81,6 +82,7 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
   if (status.nonce <= status_.nonce || status.nonce > heartbeat_.nonce) return;
   const bool restarted = status_.nonce != 0 && status.epoch != status_.epoch;
   if (restarted) {
+    owes_rows_ = heartbeat_.presence.generation != 0;
     patience_ = options_.lease;
     heartbeat_.trainers = rows_;
     recalled_after_ = heartbeat_.nonce;
@@ -131,7 +133,7 @@ void ShardLink::advance(ShardTransfer& transfer, bool lent, LinkEffects& out) {
   const Operation operation = transfer.transfer().operation;
   const bool informed = status_.nonce > joined_after_;
   if (informed && transfer_epoch_ == 0) transfer_epoch_ = status_.epoch;
-  giving_up_ = giving_up_ || failure_ || down_ || (informed && !can_serve(operation));
+  giving_up_ = giving_up_ || failure_ || down_ || (informed && !can_serve(transfer.transfer()));
   if (giving_up_) {
     if (!lent) transfer.give_up();
   } else if (informed) {
@@ -150,10 +152,19 @@ void ShardLink::advance(ShardTransfer& transfer, bool lent, LinkEffects& out) {
     seeded_after_ = heartbeat_.nonce;
     next_heartbeat_ = std::min(next_heartbeat_, heard_at_);
   }
+  if (operation == Operation::kRestore && !giving_up_) owes_rows_ = false;
   transfer_.reset();
 }
 
-bool ShardLink::can_serve(Operation operation) const {
+bool ShardLink::wants_rows() const {
+  return owes_rows_ && !down_ && status_.filled && status_.credit_bytes > 0 &&
+         status_.generation == heartbeat_.presence.generation;
+}
+
+bool ShardLink::can_serve(const Transfer& transfer) const {
+  const Operation operation = transfer.operation;
+  // A trade's reply would replace the rows that this client has yet to give back.
+  if (!transfer.tables.empty() && owes_rows_ != (operation == Operation::kRestore)) return false;
   return status_.generation == heartbeat_.presence.generation && status_.epoch == transfer_epoch_ &&
          status_.credit_bytes > 0 &&
          (operation == Operation::kSeed ? status_.wants_weights : status_.filled);

@@ -68,6 +68,8 @@ class ShardLink {
   bool wants_weights() const {
     return !down_ && status_.wants_weights && status_.nonce > seeded_after_;
   }
+  /// The shard has restarted, and is ready for a restore of the rows that this client knows.
+  bool wants_rows() const;
   const protocol::Status& status() const { return status_; }
   /// The trainers, as shard 0 last told the chief.
   const std::vector<protocol::TrainerRow>& rows() const { return rows_; }
@@ -83,7 +85,7 @@ class ShardLink {
   void on_status(protocol::Status status, Instant now);
   void watch(Instant now, LinkEffects& out);
   void advance(ShardTransfer& transfer, bool lent, LinkEffects& out);
-  bool can_serve(protocol::Operation operation) const;
+  bool can_serve(const Transfer& transfer) const;
   std::size_t window_bytes() const;
   void send_heartbeat(Instant now, LinkEffects& out);
   bool starved() const;
@@ -100,6 +102,7 @@ class ShardLink {
   std::uint64_t seeded_after_ = 0;
   std::uint64_t recalled_after_ = 0;
 
+  bool owes_rows_ = false;
   bool down_ = false;
   Duration patience_;  ///< Of silence, before the shard counts as down.
   Instant heard_at_;

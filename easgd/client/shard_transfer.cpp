@@ -11,10 +11,58 @@ using kernels::cpu::mix;
 using protocol::is_trade;
 using protocol::Operation;
 
+ShardTransfer::ShardTransfer(const Transfer& transfer, const Layout& layout, std::size_t shard,
+                             std::uint64_t sequence)
+    : transfer_(transfer), acked_(sequence) {
+  const bool restores = transfer.operation == Operation::kRestore;
+  std::size_t offset = 0;
+  for (const Piece& piece : layout.pieces(shard)) {
+    Part part{&piece, offset, piece.size(), transfer.operation, transfer.rate, transfer.momentum};
+    offset += piece.size();
+    const Variable& variable = layout.variables()[piece.variable];
+    const auto table =
+        std::find_if(transfer.tables.begin(), transfer.tables.end(),
+                     [&](const TableRows& t) { return t.variable == piece.variable; });
+    if (table != transfer.tables.end()) {
+      part.table = &*table;
+      part.width = variable.shape[1];
+      const auto rows_before = [&](std::size_t cell) -> std::size_t {
+        return std::lower_bound(table->rows.begin(), table->rows.end(), cell / part.width) -
+               table->rows.begin();
+      };
+      part.first_row = rows_before(piece.begin);
+      part.size = (rows_before(piece.begin + piece.size()) - part.first_row) * part.width;
+      part.operation = restores ? Operation::kRestore : Operation::kPush;
+      part.rate = transfer.row_damping;
+    } else if (restores) {
+      continue;
+    } else if (variable.options.policy == Policy::kAveraged) {
+      // Sums and momentum would carry a statistic beyond any replica's, and a variance below zero.
+      if (part.operation == Operation::kPush) part.operation = Operation::kExchange;
+      if (part.operation == Operation::kAverage) part.rate = 1;
+      part.momentum = 0;
+    }
+    if (part.size > 0) parts_.push_back(part);
+  }
+}
+
+/// Calls visit(row's number, its values or null, its known values, position in the chunk).
+template <class Visit>
+void ShardTransfer::each_row(const Chunk& chunk, const Visit& visit) const {
+  const Part& part = parts_[chunk.part];
+  const TableRows& table = *part.table;
+  for (std::size_t at = 0; at < chunk.count; at += part.width) {
+    const std::size_t index = part.first_row + (chunk.first + at) / part.width;
+    const std::uint32_t row = table.rows[index];
+    visit(row, table.values != nullptr ? table.values + index * part.width : nullptr,
+          table.known + row * part.width, at);
+  }
+}
+
 /// Calls visit(values, center copy or null, position in the chunk, length) for each contiguous run.
 template <class Visit>
 void ShardTransfer::each_run(const Chunk& chunk, const Visit& visit) const {
-  const Piece& piece = (*pieces_)[chunk.piece];
+  const Piece& piece = *parts_[chunk.part].piece;
   for (std::size_t done = 0; done < chunk.count;) {
     const std::size_t at = chunk.first + done;
     const std::size_t length =
@@ -44,17 +92,18 @@ void ShardTransfer::send(const protocol::Request& header, const protocol::Status
   }
   const std::size_t most =
       std::min<std::size_t>(status.chunk_bytes, protocol::kMaxChunkBytes) / sizeof(float);
-  while (next_.piece < pieces_->size() && window_.size() < protocol::kMaxWindowRequests &&
-         most > 0) {
-    const std::size_t size = (*pieces_)[next_.piece].size();
-    next_.count = std::min(most, size - next_.first);
+  while (next_.part < parts_.size() && window_.size() < protocol::kMaxWindowRequests && most > 0) {
+    const Part& part = parts_[next_.part];
+    const std::size_t most_rows =
+        std::clamp<std::size_t>(most / part.width, 1, protocol::kMaxRequestRows);
+    next_.count =
+        std::min(part.table != nullptr ? most_rows * part.width : most, part.size - next_.first);
     if (window_bytes_ + next_.count * sizeof(float) > window_bytes) break;
     window_bytes_ += next_.count * sizeof(float);
     window_.push_back(next_);
     post(window_.size() - 1);
-    next_.offset += next_.count;
     next_.first += next_.count;
-    if (next_.first == size) next_ = {next_.piece + 1, 0, next_.offset};
+    if (next_.first == part.size) next_ = {next_.part + 1};
   }
 }
 
@@ -62,15 +111,22 @@ protocol::Request ShardTransfer::request(protocol::Request header, std::size_t i
   const Chunk& chunk = window_[index];
   header.sequence = acked_ + index;
   header.acked = acked_;
-  header.operation = transfer_.operation;
-  header.offset = chunk.offset;
+  const Part& part = parts_[chunk.part];
+  header.operation = part.operation;
+  header.offset = part.offset + (part.table != nullptr ? 0 : chunk.first);
   header.count = static_cast<std::uint32_t>(chunk.count);
-  header.rate = transfer_.rate;
-  header.momentum = transfer_.momentum;
+  header.rate = part.rate;
+  header.momentum = part.momentum;
+  header.stamp = transfer_.stamp;
   header.round = transfer_.round;
   if (header.operation == Operation::kPull) return header;
   if (is_trade(header.operation)) wire_bytes_ += chunk.count * sizeof(float);
 
+  if (part.table != nullptr) {
+    load_rows(chunk, header);
+    if (is_trade(header.operation)) wire_bytes_ += header.rows.size() * sizeof(std::uint32_t);
+    return header;
+  }
   protocol::Payload& payload = header.payload;
   const bool pushes = header.operation == Operation::kPush;
   each_run(chunk, [&](float* values, const float* copy, std::size_t at, std::size_t length) {
@@ -87,6 +143,23 @@ protocol::Request ShardTransfer::request(protocol::Request header, std::size_t i
   return header;
 }
 
+void ShardTransfer::load_rows(const Chunk& chunk, protocol::Request& request) const {
+  const Part& part = parts_[chunk.part];
+  const std::uint64_t* stamps = part.table->stamps;
+  request.payload = protocol::Payload::allocate(chunk.count);
+  request.rows.reserve(chunk.count / part.width);
+  each_row(chunk, [&](std::uint32_t row, const float* values, const float* known, std::size_t at) {
+    request.rows.push_back(row - static_cast<std::uint32_t>(part.piece->begin / part.width));
+    float* sent = request.payload.data + at;
+    if (part.operation == Operation::kRestore) {
+      std::copy_n(known, part.width, sent);
+      request.row_stamps.push_back(stamps != nullptr ? stamps[row] : transfer_.stamp);
+    } else {
+      for (std::size_t c = 0; c < part.width; ++c) sent[c] = values[c] - known[c];
+    }
+  });
+}
+
 void ShardTransfer::receive(const protocol::Reply& reply) {
   const std::uint64_t index = reply.sequence - acked_;
   if (index >= window_.size() || window_[index].answered) return;
@@ -94,7 +167,7 @@ void ShardTransfer::receive(const protocol::Reply& reply) {
   if (reply.refused) {
     result_.refused = true;
     leave_out(chunk);
-  } else if (transfer_.operation != Operation::kSeed) {
+  } else if (protocol::has_values_in_reply(transfer_.operation)) {
     if (reply.payload.size != chunk.count) return;
     absorb(chunk, reply.payload.data);
     if (is_trade(transfer_.operation)) wire_bytes_ += chunk.count * sizeof(float);
@@ -107,11 +180,18 @@ void ShardTransfer::receive(const protocol::Reply& reply) {
 }
 
 void ShardTransfer::absorb(const Chunk& chunk, const float* reply) const {
+  const Part& part = parts_[chunk.part];
+  if (part.table != nullptr) {
+    return each_row(chunk, [&](std::uint32_t row, float* values, float* known, std::size_t at) {
+      for (std::size_t c = 0; c < part.width; ++c) values[c] -= known[c] = reply[at + c];
+      part.table->stamps[row] = transfer_.stamp;
+    });
+  }
   each_run(chunk, [&](float* values, float* copy, std::size_t at, std::size_t length) {
     const float* answer = reply + at;
-    const bool pushes = transfer_.operation == Operation::kPush;
+    const bool pushes = part.operation == Operation::kPush;
     if (copy != nullptr) std::copy_n(pushes ? answer : values, length, copy);
-    if (copy != nullptr && !pushes) mix(copy, 1, answer, -1 / transfer_.rate, length);
+    if (copy != nullptr && !pushes) mix(copy, 1, answer, -1 / part.rate, length);
     if (pushes || transfer_.subtract) {
       mix(values, 1, answer, -1, length);
     } else {
@@ -123,6 +203,10 @@ void ShardTransfer::absorb(const Chunk& chunk, const float* reply) const {
 void ShardTransfer::leave_out(const Chunk& chunk) {
   result_.whole = false;
   if (!is_trade(transfer_.operation) || transfer_.subtract) return;
+  if (const Part& part = parts_[chunk.part]; part.table != nullptr) {
+    std::fill_n(part.table->values + part.first_row * part.width + chunk.first, chunk.count, 0.0F);
+    return;
+  }
   each_run(chunk, [&](float* values, float* copy, std::size_t /*at*/, std::size_t length) {
     // Changes that may have arrived, or that a refill has carried, must not be pushed again.
     if (transfer_.operation == Operation::kPush) std::copy_n(values, length, copy);
@@ -134,8 +218,8 @@ void ShardTransfer::give_up() {
   for (; !window_.empty(); window_.pop_front(), ++acked_) {
     if (!window_.front().answered) leave_out(window_.front());
   }
-  for (; next_.piece < pieces_->size(); next_ = {next_.piece + 1}) {
-    next_.count = (*pieces_)[next_.piece].size() - next_.first;
+  for (; next_.part < parts_.size(); next_ = {next_.part + 1}) {
+    next_.count = parts_[next_.part].size - next_.first;
     leave_out(next_);
   }
 }

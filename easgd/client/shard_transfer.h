@@ -11,9 +11,9 @@ namespace easgd {
 /// The part of a transfer that goes to one shard: its chunks, and what their replies do to memory.
 class ShardTransfer {
  public:
-  /// `sequence` is the number of its first request. The pieces must outlive it.
-  ShardTransfer(const Transfer& transfer, const std::vector<Piece>& pieces, std::uint64_t sequence)
-      : transfer_(transfer), pieces_(&pieces), acked_(sequence) {}
+  /// `sequence` is the number of its first request. The layout must outlive it.
+  ShardTransfer(const Transfer& transfer, const Layout& layout, std::size_t shard,
+                std::uint64_t sequence);
 
   /// Adds the requests that were lost, and as many new ones as the window holds. `header` has what
   /// they share; `nonce` is the last heartbeat's.
@@ -24,7 +24,7 @@ class ShardTransfer {
   void give_up();
 
   const Transfer& transfer() const { return transfer_; }
-  bool is_over() const { return next_.piece == pieces_->size() && window_.empty(); }
+  bool is_over() const { return next_.part == parts_.size() && window_.empty(); }
   /// The first request that still needs its reply.
   std::uint64_t acked() const { return acked_; }
   TransferResult result() const { return result_; }
@@ -32,11 +32,23 @@ class ShardTransfer {
   std::uint64_t take_wire_bytes();
 
  private:
-  /// Part of one piece, and the state of its request.
+  /// What the transfer takes of one piece: all of it, or some of a table's rows.
+  struct Part {
+    const Piece* piece;
+    std::size_t offset;  ///< The piece's, within the shard.
+    std::size_t size;
+    protocol::Operation operation;
+    float rate;
+    float momentum;
+    const TableRows* table = nullptr;
+    std::size_t first_row = 0;  ///< Its index in the table's `rows`.
+    std::size_t width = 1;
+  };
+
+  /// Some of a part, and the state of its request.
   struct Chunk {
-    std::size_t piece = 0;
-    std::size_t first = 0;   ///< Within the piece.
-    std::size_t offset = 0;  ///< Within the shard.
+    std::size_t part = 0;
+    std::size_t first = 0;  ///< Within the part.
     std::size_t count = 0;
     std::uint64_t sent_after = 0;  ///< The last heartbeat's nonce when it was sent.
     bool answered = false;
@@ -44,12 +56,15 @@ class ShardTransfer {
 
   template <class Visit>
   void each_run(const Chunk& chunk, const Visit& visit) const;
+  template <class Visit>
+  void each_row(const Chunk& chunk, const Visit& visit) const;
   protocol::Request request(protocol::Request header, std::size_t index);
+  void load_rows(const Chunk& chunk, protocol::Request& request) const;
   void absorb(const Chunk& chunk, const float* reply) const;
   void leave_out(const Chunk& chunk);
 
   Transfer transfer_;
-  const std::vector<Piece>* pieces_;
+  std::vector<Part> parts_;
   std::uint64_t acked_;
   Chunk next_;                ///< The start of what has not been sent.
   std::deque<Chunk> window_;  ///< From the first unanswered request.

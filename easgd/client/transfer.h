@@ -6,6 +6,19 @@
 
 namespace easgd {
 
+/// The rows of one table that a transfer takes, in place of the whole table.
+struct TableRows {
+  std::size_t variable = 0;
+  std::span<const std::uint32_t> rows;  ///< Rising.
+  float* values = nullptr;              ///< For a trade: a row of values for each.
+  /// The whole table, each row as the center last gave it. A trade sends the values less these and
+  /// leaves the new ones; a restore sends these.
+  float* known = nullptr;
+  /// For each row of the table, the stamp of the transfer that gave it, which a row that is left
+  /// out does not get. Without them, a restore gives every row its own stamp.
+  std::uint64_t* stamps = nullptr;
+};
+
 /// One operation on the whole center, in memory that the caller lends until it is over.
 ///
 /// Every trade replaces each value x by what the caller should subtract from it. That is 0 where
@@ -22,6 +35,9 @@ struct Transfer {
   /// The client's copy of the center, laid out as `variables`. An exchange, if given one, leaves
   /// there the center as it found it. A push sends x less the copy, and leaves the new center.
   std::span<float* const> center_copy;
+  std::span<const TableRows> tables;  ///< A restore takes nothing else.
+  float row_damping = 0;
+  std::uint64_t stamp = 0;
 };
 
 struct TransferResult {

@@ -266,6 +266,16 @@ std::string to_yaml(const Node& node) {
   return std::string(out.c_str()) + "\n";
 }
 
+std::string json_text(const std::string& text) {
+  return to_json({.kind = Kind::kScalar, .scalar = text});
+}
+
+std::string json_texts(const std::vector<std::string>& texts) {
+  std::vector<std::string> items;
+  for (const std::string& text : texts) items.push_back(json_text(text));
+  return "[" + join(items) + "]";
+}
+
 std::string to_json(const Node& node) {
   YAML::Emitter out;
   out.SetOutputCharset(YAML::EscapeAsJson);

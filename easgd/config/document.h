@@ -16,5 +16,8 @@ void assign(Options& root, const std::string& assignment);
 /// The values as they stand, with the defaults that have been read so far.
 std::string to_yaml(const Node& node);
 std::string to_json(const Node& node);
+/// A JSON string, or a list of them, as `assign` takes it.
+std::string json_text(const std::string& text);
+std::string json_texts(const std::vector<std::string>& texts);
 
 }  // namespace easgd::config

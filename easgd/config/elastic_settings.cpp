@@ -61,6 +61,8 @@ ElasticSettings read_elastic(Options options) {
   read_for(Algorithm::kDiloco, "outer_learning_rate", {1e-6, 10}, 0.7, elastic.outer_learning_rate);
   read_for(Algorithm::kDiloco, "outer_momentum", {0, 0.9999}, 0.9, elastic.outer_momentum);
   elastic.overlap = options.flag("overlap", true);
+  elastic.sparse = options.flag("sparse", true);
+  elastic.row_damping = options.number("row_damping", {0, 1}, elastic.row_damping);
   options.choice("wire", {"fp32"}, "fp32");
   if (options.has("weight_limit"))
     elastic.weight_limit = options.number("weight_limit", {1e-6, 1e30});

@@ -24,6 +24,8 @@ struct ElasticSettings {
   double outer_learning_rate = 1;
   double outer_momentum = 0;
   double weight_limit = 1e12;
+  bool sparse = true;
+  double row_damping = 0.75;
 
   std::string algorithm_name() const;
   /// Whether the moving rate and rho mean anything.
@@ -32,6 +34,10 @@ struct ElasticSettings {
   bool is_synchronous() const {
     return algorithm == Algorithm::kEasgdSync || algorithm >= Algorithm::kLocalSgd;
   }
+  /// Whether a worker trades its changes, and so keeps a copy of the center to tell them by.
+  bool pushes_changes() const { return algorithm == Algorithm::kDownpour; }
+  /// Whether the center learns nothing until the end.
+  bool trades_only_once() const { return algorithm == Algorithm::kIndependent; }
   /// `trainers` is 0 if their number is not known; a rule that needs it then throws InputError.
   double moving_rate(std::size_t trainers) const;
   /// "easgd, communication period 10, moving rate 0.3"

@@ -57,7 +57,7 @@ std::optional<Flags> Flags::parse(const Usage& usage, std::vector<std::string> a
     std::replace(argument.begin(), std::find(argument.begin(), argument.end(), '='), '_', '-');
   }
   Flags flags;
-  std::vector<std::string> operands;
+  std::vector<std::string>& operands = flags.operands_;
   for (const po::option& option : tokenize(usage, arguments)) {
     auto& values = option.position_key >= 0 ? operands : flags.values_[option.string_key];
     values.insert(values.end(), option.value.begin(), option.value.end());
@@ -70,21 +70,27 @@ std::optional<Flags> Flags::parse(const Usage& usage, std::vector<std::string> a
     fmt::print("{}\n", version_line());
     return std::nullopt;
   }
-  const std::size_t expected = usage.operand.empty() ? 0 : 1;
+  const std::vector<std::string> names = split(usage.operand, ' ');
+  const std::size_t expected = usage.operand.empty() ? 0 : names.size();
   if (operands.size() < expected && !usage.operand.starts_with('[')) {
-    throw InputError(fmt::format("{} is missing; for example: {}", usage.operand, usage.example));
+    throw InputError(
+        fmt::format("{} is missing; for example: {}", names[operands.size()], usage.example));
   }
-  if (operands.size() > expected) {
+  if (operands.size() > expected && !usage.operand.ends_with("...")) {
     throw InputError(fmt::format("unexpected argument \"{}\"; see `{} --help`", operands[expected],
                                  usage.command));
   }
-  if (!operands.empty()) flags.operand_ = operands.front();
   return flags;
 }
 
 std::optional<std::string> Flags::text(const std::string& name) const {
   const std::vector<std::string> all = texts(name);
   return all.empty() ? std::nullopt : std::optional(all.back());
+}
+
+std::string Flags::required(const std::string& name) const {
+  if (const auto given = text(name); given && !given->empty()) return *given;
+  throw InputError(fmt::format("{} is missing; see --help", name == "output" ? "-o" : "--" + name));
 }
 
 std::vector<std::string> Flags::texts(const std::string& name) const {

@@ -17,7 +17,7 @@ struct Flag {
 /// A program or subcommand, as its `--help` tells it.
 struct Usage {
   std::string command;
-  std::string operand;  ///< The name of its one operand, if it takes one; in brackets if optional.
+  std::string operand;  ///< Such as "MODEL CONFIG", "MODEL..." for any number, or "[RUN_DIR]".
   std::string summary;
   std::string example;
   std::vector<Flag> flags;
@@ -29,15 +29,19 @@ class Flags {
   /// Returns nothing once it has answered `--help` or `--version`. Throws InputError.
   static std::optional<Flags> parse(const Usage& usage, std::vector<std::string> arguments);
 
-  const std::string& operand() const { return operand_; }
+  /// The first; empty if there is none.
+  std::string operand() const { return operands_.empty() ? "" : operands_.front(); }
+  const std::vector<std::string>& operands() const { return operands_; }
   bool has(const std::string& name) const { return values_.contains(name); }
   /// The last value given.
   std::optional<std::string> text(const std::string& name) const;
+  /// Throws InputError if it was not given.
+  std::string required(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name) const;
   std::optional<int> integer(const std::string& name, int low, int high) const;
 
  private:
-  std::string operand_;
+  std::vector<std::string> operands_;
   std::map<std::string, std::vector<std::string>> values_;
 };
 

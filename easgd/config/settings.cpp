@@ -113,6 +113,8 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
   }
   settings.checkpoint.keep = checkpoint.integer("keep", Range::at_least(1), 5);
 
+  settings.checkpoint.best = checkpoint.choice("best", {"loss", "accuracy", "auc", "none"}, "loss");
+
   Options network = root.section("network");
   settings.network.timeout = read_seconds(network, "timeout_seconds", 1, 300);
   settings.network.linger = read_seconds(network, "linger_seconds", 0, 60);

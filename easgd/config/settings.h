@@ -40,6 +40,7 @@ struct CheckpointSettings {
   Duration interval{};
   std::optional<std::uint64_t> every_steps;
   std::size_t keep = 0;
+  std::string best;  ///< The metric by which the best model is kept, or "none".
 };
 
 struct NetworkSettings {

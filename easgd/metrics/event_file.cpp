@@ -1,9 +1,8 @@
 #include "easgd/metrics/event_file.h"
 
-#include <boost/crc.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include <bit>
+#include "easgd/storage/tfrecord.h"
 
 namespace easgd {
 namespace {
@@ -19,23 +18,6 @@ enum Field : protozero::pbf_tag_type {
   kSimpleValue = 2,
 };
 
-template <class T>
-std::string bytes_of(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-std::string with_checksum(const std::string& bytes) {
-  boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc32c;
-  crc32c.process_bytes(bytes.data(), bytes.size());
-  const std::uint32_t masked =
-      std::rotr(static_cast<std::uint32_t>(crc32c.checksum()), 15) + 0xa282ead8U;
-  return bytes + bytes_of(masked);
-}
-
-std::string record(const std::string& event) {
-  return with_checksum(bytes_of<std::uint64_t>(event.size())) + with_checksum(event);
-}
-
 }  // namespace
 
 std::string event_version_record(double wall_seconds) {
@@ -43,7 +25,7 @@ std::string event_version_record(double wall_seconds) {
   protozero::pbf_writer event(bytes);
   event.add_double(kWallTime, wall_seconds);
   event.add_string(kFileVersion, "brain.Event:2");
-  return record(bytes);
+  return tfrecord_frame(bytes);
 }
 
 std::string event_scalars_record(double wall_seconds, std::int64_t step, const Scalars& scalars) {
@@ -59,7 +41,7 @@ std::string event_scalars_record(double wall_seconds, std::int64_t step, const S
       value.add_float(kSimpleValue, static_cast<float>(number));
     }
   }
-  return record(bytes);
+  return tfrecord_frame(bytes);
 }
 
 }  // namespace easgd

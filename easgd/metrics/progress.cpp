@@ -54,7 +54,8 @@ std::string Progress::figures() const {
   if (!has_figures()) return "starting";
   const double steps_left = static_cast<double>(total_steps_) - static_cast<double>(done_.steps);
   return fmt::format(
-      "loss {:.3f}  accuracy {:.1f}%  {} samples/s  {} left", loss(), 100 * accuracy(),
+      "loss {:.3f}{}  {} samples/s  {} left", loss(),
+      std::isnan(accuracy()) ? "" : fmt::format("  accuracy {:.1f}%", 100 * accuracy()),
       with_commas(samples_per_second()),
       clock_time(steps_left * gain(&Work::seconds) / std::max(gain(&Work::steps), 1.0)));
 }

@@ -1,6 +1,9 @@
 #include "easgd/metrics/summary.h"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
+
+#include <cmath>
 
 #include "easgd/base/file.h"
 
@@ -19,7 +22,21 @@ void write_json(const std::string& path, const Json& json) {
   write_file(path, {json.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
 }
 
+Json json_of(const Evaluation& eval) {
+  Json json{{"loss", eval.loss}, {"accuracy", eval.accuracy}, {"samples", eval.samples}};
+  if (eval.auc) json["auc"] = *eval.auc;
+  return json;
+}
+
 }  // namespace
+
+std::string Evaluation::describe() const {
+  std::string text = fmt::format("loss {:.4f}", loss);
+  if (!std::isnan(accuracy)) text += fmt::format(", accuracy {:.2f}%", 100 * accuracy);
+  return auc ? text + fmt::format(", AUC {:.4f}", *auc) : text;
+}
+
+std::string Evaluation::json() const { return json_of(*this).dump(); }
 
 void write_summary(const std::string& path, const Summary& summary) {
   const protocol::Work& work = summary.work;
@@ -40,9 +57,7 @@ void write_summary(const std::string& path, const Summary& summary) {
             {"shards", Json::array()}};
   if (!summary.reason.empty()) json["reason"] = summary.reason;
   if (!summary.alarm.empty()) json["alarm"] = summary.alarm;
-  if (const auto& eval = summary.eval) {
-    json["eval"] = {{"loss", eval->loss}, {"accuracy", eval->accuracy}, {"samples", eval->samples}};
-  }
+  if (summary.eval) json["eval"] = json_of(*summary.eval);
   for (const protocol::TrainerRow& row : summary.workers) {
     json["workers"].push_back({{"device", row.device},
                                {"steps", row.work.steps},
@@ -75,8 +90,10 @@ std::optional<Summary> read_summary(const std::string& path) {
     json.at("exchanges").get_to(summary.work.exchanges);
     json.at("train_seconds").get_to(summary.work.seconds);
     if (const Json& eval = json.at("eval"); eval.is_object() && eval.at("loss").is_number()) {
-      summary.eval = {eval.at("loss").get<double>(), eval.at("accuracy").get<double>(),
+      summary.eval = {eval.at("loss").get<double>(),
+                      eval.at("accuracy").is_null() ? NAN : eval.at("accuracy").get<double>(),
                       eval.at("samples").get<std::uint64_t>()};
+      if (eval.contains("auc")) summary.eval->auc = eval.at("auc").get<double>();
     }
     return summary;
   } catch (const InputError&) {

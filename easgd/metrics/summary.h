@@ -10,8 +10,13 @@ namespace easgd {
 
 struct Evaluation {
   double loss = 0;
-  double accuracy = 0;
+  double accuracy = 0;  ///< NaN for a model that predicts a number.
   std::uint64_t samples = 0;
+  std::optional<double> auc;  ///< For two classes, if both occur.
+
+  /// "loss 0.3100, accuracy 85.70%, AUC 0.9110"
+  std::string describe() const;
+  std::string json() const;
 };
 
 /// A run's `summary.json`, format 1.

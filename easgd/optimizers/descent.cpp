@@ -12,8 +12,7 @@
 namespace easgd {
 
 Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
-                 const VariableRegistry& variables, const ElasticSettings& elastic,
-                 double moving_rate)
+                 const VariableRegistry& variables, const Settings& settings, double moving_rate)
     : inner_(std::move(inner)),
       fused_(dynamic_cast<const FusedOptimizer*>(inner_.get())),
       rule_(fused_ != nullptr ? fused_->spec().rule : kernels::NoRule{}),
@@ -22,6 +21,7 @@ Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
       variables_(variables.variables()),
       arena_size_(variables.arena_size()),
       multipliers_(variables_.size(), 1) {
+  const ElasticSettings& elastic = settings.elastic;
   const std::vector<std::string> taken = options.node().known_keys;
   const auto given = [&](const char* key) {
     return std::count(taken.begin(), taken.end(), key) == 0 && options.has(key);
@@ -59,6 +59,31 @@ Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
     if (i > 0) runs_.back().end = variables_[i].offset;
     runs_.push_back({variables_[i].offset, arena_size_, multipliers_[i]});
   }
+  choose_tables(settings);
+}
+
+void Descent::choose_tables(const Settings& settings) {
+  for (std::size_t i = 0; i < variables_.size(); ++i) {
+    const std::size_t begin = variables_[i].offset;
+    if (variables_[i].options.policy == Policy::kByRows) {
+      sparse_tables_.push_back(i);
+      continue;
+    }
+    if (outside_tables_.empty() || outside_tables_.back().end != begin)
+      outside_tables_.push_back({begin});
+    outside_tables_.back().end = i + 1 < variables_.size() ? variables_[i + 1].offset : arena_size_;
+  }
+  const ElasticSettings& elastic = settings.elastic;
+  why_dense_ = sparse_tables_.empty()         ? ""
+               : !elastic.sparse              ? "elastic.sparse is false"
+               : elastic.is_synchronous()     ? "the algorithm is synchronous"
+               : settings.train.deterministic ? "train.deterministic is set"
+               : fused_ == nullptr            ? "a plug-in's optimizer moves every row"
+               : !fused_->spec().lazy ? "the optimizer moves every row; set optimizer.lazy: true"
+               : !can_skip_rows()     ? "elastic.rho and optimizer.l2 move every row"
+                                      : "";
+  if (!why_dense_.empty()) sparse_tables_.clear();
+  traded_ = sparse_tables_.empty() ? std::vector<Extent>{{0, arena_size_}} : outside_tables_;
 }
 
 void Descent::read_multipliers(Options options) {
@@ -121,16 +146,25 @@ std::size_t Descent::width_of(const GradientRows& rows) const {
   return table.size / table.shape.front();
 }
 
+/// Calls visit(begin, end, treatment) for each run of variables that are treated alike.
 template <class Visit>
-void Descent::each_dense_part(std::span<const GradientRows> skipped, const Visit& visit) const {
+void Descent::each_part(std::span<const GradientRows> by_rows, const Visit& visit) const {
+  if (!can_skip_rows()) by_rows = {};
   std::size_t begin = 0;
-  for (const GradientRows& rows : skipped) {
-    const Variable& table = variables_[rows.variable];
-    if (table.offset > begin) visit(begin, table.offset);
-    begin =
-        rows.variable + 1 < variables_.size() ? variables_[rows.variable + 1].offset : arena_size_;
+  Treatment current = Treatment::kNothing;
+  for (std::size_t i = 0; i < variables_.size(); ++i) {
+    const Policy policy = variables_[i].options.policy;
+    const bool has_rows = !by_rows.empty() && by_rows.front().variable == i;
+    if (has_rows) by_rows = by_rows.subspan(1);
+    const Treatment own = policy == Policy::kByRows && !sparse_tables_.empty() ? Treatment::kNothing
+                          : has_rows || policy == Policy::kAveraged ? Treatment::kOnlyElastic
+                                                                    : Treatment::kStep;
+    if (own == current) continue;
+    if (current != Treatment::kNothing) visit(begin, variables_[i].offset, current);
+    begin = variables_[i].offset;
+    current = own;
   }
-  if (begin < arena_size_) visit(begin, arena_size_);
+  if (current != Treatment::kNothing) visit(begin, arena_size_, current);
 }
 
 kernels::Update Descent::update_of(const DescentMemory& memory, std::size_t begin,
@@ -148,9 +182,13 @@ kernels::Update Descent::update_of(const DescentMemory& memory, std::size_t begi
 
 void Descent::condition(kernels::Device& device, const DescentMemory& memory,
                         std::span<const GradientRows> rows) const {
-  const auto skipped = can_skip_rows() ? rows : std::span<const GradientRows>();
+  const auto each_stepped = [&](const auto& visit) {
+    each_part(rows, [&](std::size_t begin, std::size_t end, Treatment treatment) {
+      if (treatment == Treatment::kStep) visit(begin, end);
+    });
+  };
   const bool pulls = rho_ != 0 || l2_ != 0;
-  each_dense_part(skipped, [&](std::size_t first, std::size_t last) {
+  each_stepped([&](std::size_t first, std::size_t last) {
     for (const Run& run : runs_) {
       const std::size_t begin = std::max(first, run.begin);
       const std::size_t end = std::min(last, run.end);
@@ -169,8 +207,7 @@ void Descent::condition(kernels::Device& device, const DescentMemory& memory,
 
   // As in TensorFlow, the repeats of a row enter the norm one by one.
   const auto each_array = [&](const auto& visit) {
-    each_dense_part(skipped,
-                    [&](auto begin, auto end) { visit(memory.gradients + begin, end - begin); });
+    each_stepped([&](auto begin, auto end) { visit(memory.gradients + begin, end - begin); });
     for (const GradientRows& each : rows) visit(each.values, each.count * width_of(each));
   };
   device.clear(memory.squared_norm, sizeof(double));
@@ -210,7 +247,9 @@ void Descent::run(kernels::Device& device, const DescentMemory& memory, const St
     return update;
   };
   if (fused_ == nullptr) {
-    if (weight_decay_ > 0) device.update(step_of(0, arena_size_));
+    each_part(rows, [&](std::size_t begin, std::size_t end, Treatment treatment) {
+      if (weight_decay_ > 0 && treatment == Treatment::kStep) device.update(step_of(begin, end));
+    });
     try {
       inner_->step({{memory.weights, arena_size_},
                     {memory.gradients, arena_size_},
@@ -224,27 +263,28 @@ void Descent::run(kernels::Device& device, const DescentMemory& memory, const St
     }
     return pass(device, memory, elastic);
   }
-  const auto skipped = can_skip_rows() ? rows : std::span<const GradientRows>();
-  each_dense_part(skipped, [&](std::size_t begin, std::size_t end) {
-    kernels::Update update = step_of(begin, end);
-    if (skipped.empty()) update.elastic = elastic;
-    device.update(update);
-  });
-  for (const GradientRows& each : skipped) {
+  for (const GradientRows& each : can_skip_rows() ? rows : std::span<const GradientRows>()) {
     const std::size_t begin = variables_[each.variable].offset;
     kernels::Update update = step_of(begin, begin + each.count);
     update.gradients = each.values;
     update.rows = {each.uses, width_of(each)};
     device.update(update);
   }
-  if (!skipped.empty()) pass(device, memory, elastic);
+  each_part(rows, [&](std::size_t begin, std::size_t end, Treatment treatment) {
+    const bool steps = treatment == Treatment::kStep;
+    kernels::Update update = steps ? step_of(begin, end) : update_of(memory, begin, end);
+    update.elastic = elastic;
+    if (steps || elastic.apply || elastic.snapshot) device.update(update);
+  });
 }
 
 void Descent::pass(kernels::Device& device, const DescentMemory& memory,
                    kernels::ElasticPass elastic) const {
-  kernels::Update update = update_of(memory, 0, arena_size_);
-  update.elastic = elastic;
-  if (elastic.apply || elastic.snapshot) device.update(update);
+  for (const auto [begin, end] : traded_) {
+    kernels::Update update = update_of(memory, begin, end);
+    update.elastic = elastic;
+    if (elastic.apply || elastic.snapshot) device.update(update);
+  }
 }
 
 }  // namespace easgd

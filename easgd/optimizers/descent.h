@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "easgd/config/elastic_settings.h"
+#include "easgd/config/settings.h"
 #include "easgd/optimizers/fused_optimizer.h"
 #include "easgd/optimizers/schedule.h"
 #include "easgd/variables.h"
@@ -30,6 +30,12 @@ struct GradientRows {
   float* values = nullptr;
 };
 
+/// Part of an arena.
+struct Extent {
+  std::size_t begin;
+  std::size_t end;
+};
+
 struct StepTime {
   std::int64_t number = 1;
   double rate_factor = 1;
@@ -44,7 +50,7 @@ class Descent {
   /// `options` is the `optimizer` section, of which it reads the keys that `inner` has not.
   /// Throws InputError.
   Descent(std::unique_ptr<Optimizer> inner, Options options, const VariableRegistry& variables,
-          const ElasticSettings& elastic, double moving_rate);
+          const Settings& settings, double moving_rate);
 
   const Optimizer& inner() const { return *inner_; }
   const Schedule& schedule() const { return schedule_; }
@@ -57,7 +63,17 @@ class Descent {
   double plain_rate() const;
   kernels::Rates rates(const StepTime& time) const;
 
-  /// `rows` are sorted by variable.
+  /// Why the tables are traded whole, like any other variable; empty if they are not, or are none.
+  const std::string& why_tables_are_dense() const { return why_dense_; }
+  /// The variables of which only the touched rows are traded. The elastic pass leaves them out.
+  const std::vector<std::size_t>& sparse_tables() const { return sparse_tables_; }
+  /// What the elastic pass covers.
+  const std::vector<Extent>& traded() const { return traded_; }
+  /// All but the tables, whose gradients are never in the arena.
+  const std::vector<Extent>& outside_tables() const { return outside_tables_; }
+  const std::vector<Variable>& variables() const { return variables_; }
+
+  /// `rows` are sorted by variable, and have every table.
   void run(kernels::Device& device, const DescentMemory& memory, const StepTime& time,
            kernels::ElasticPass elastic, std::span<const GradientRows> rows = {}) const;
   /// The elastic pass alone.
@@ -72,6 +88,10 @@ class Descent {
     float multiplier;
   };
 
+  /// What a step's pass over the arena does with a variable.
+  enum class Treatment { kStep, kOnlyElastic, kNothing };
+
+  void choose_tables(const Settings& settings);
   void read_multipliers(Options options);
   void add_momentum(Options& options, double momentum);
   void condition(kernels::Device& device, const DescentMemory& memory,
@@ -80,7 +100,7 @@ class Descent {
   std::size_t width_of(const GradientRows& rows) const;
   kernels::Update update_of(const DescentMemory& memory, std::size_t begin, std::size_t end) const;
   template <class Visit>
-  void each_dense_part(std::span<const GradientRows> skipped, const Visit& visit) const;
+  void each_part(std::span<const GradientRows> by_rows, const Visit& visit) const;
 
   std::unique_ptr<Optimizer> inner_;
   const FusedOptimizer* fused_;
@@ -91,6 +111,10 @@ class Descent {
   std::size_t arena_size_;
   std::vector<float> multipliers_;  ///< By variable.
   std::vector<Run> runs_;
+  std::string why_dense_;
+  std::vector<std::size_t> sparse_tables_;
+  std::vector<Extent> traded_;
+  std::vector<Extent> outside_tables_;
   Schedule schedule_;
   bool has_schedule_ = false;
   std::optional<float> clip_norm_;

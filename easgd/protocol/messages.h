@@ -24,6 +24,9 @@ inline constexpr std::size_t kMaxWindowRequests = 256;
 
 /// By default, a client that stays silent this long is taken for dead until it is heard again.
 inline constexpr Duration kLease = std::chrono::seconds(10);
+/// Beyond a lease, for a client to find a server at a new address.
+inline constexpr Duration kTimeToReconnect = std::chrono::seconds(4);
+inline constexpr std::size_t kMaxRequestRows = 8192;
 
 /// Floats on their way. Without an owner they are borrowed from the sender.
 struct Payload {
@@ -190,14 +193,19 @@ struct Status {
 enum class Operation : std::uint8_t {
   kSeed,              ///< c = the mean of the x that the shard has asked for
   kPull,              ///< reply = c
+  kRestore,           ///< By rows: c = x, where x is newer than what a restarted shard has
   kExchange,          ///< d = rate * (x - c); c += d; reply = d. In a round, by rank.
-  kPush,              ///< c += x; reply = c. In a round, by rank.
+  kPush,              ///< c += x; reply = c. In a round, by rank. By rows, x is damped.
   kExchangeTogether,  ///< As `kExchange`, but every d of a round is from the same c.
   kAverage,  ///< g = c - mean x; m = momentum * m + g; c -= rate * (g + momentum * m); reply = x -
              ///< c
 };
 
 constexpr bool is_trade(Operation operation) { return operation >= Operation::kExchange; }
+
+constexpr bool has_values_in_reply(Operation operation) {
+  return operation == Operation::kPull || is_trade(operation);
+}
 
 struct Request {
   Sender sender;
@@ -213,6 +221,12 @@ struct Request {
   /// Above 0, it is served together with the same chunk from every trainer in the rounds.
   std::uint64_t round = 0;
   Payload payload;
+  /// About how many steps the run had done. It differs between one sender's exchanges.
+  std::uint64_t stamp = 0;
+  /// If there are any, the payload is these rows of a table that starts at `offset`. A push then
+  /// counts for 1 / n^rate, where n is the number of the row's recent pushes.
+  std::vector<std::uint32_t> rows;
+  std::vector<std::uint64_t> row_stamps;  ///< To restore: when the center held each.
 };
 
 struct Reply {

@@ -29,10 +29,15 @@ void length(Archive& archive, Container& container, std::size_t limit) {
   container.resize(size);
 }
 
+template <class Archive, class Container>
+void numbers(Archive& archive, Container& values, std::size_t limit) {
+  length(archive, values, limit);
+  archive(cereal::binary_data(values.data(), values.size() * sizeof(*values.data())));
+}
+
 template <class Archive>
 void text(Archive& archive, std::string& value) {
-  length(archive, value, kMaxTextBytes);
-  archive(cereal::binary_data(value.data(), value.size()));
+  numbers(archive, value, kMaxTextBytes);
 }
 
 template <class Archive, class Enum>
@@ -120,8 +125,10 @@ void serialize(Archive& archive, Status& m) {
 template <class Archive>
 void serialize(Archive& archive, Request& m) {
   archive(m.sender, m.epoch, m.generation, m.sequence, m.acked, m.offset, m.count, m.rate,
-          m.momentum, m.round);
+          m.momentum, m.round, m.stamp);
   up_to(archive, m.operation, Operation::kAverage);
+  numbers(archive, m.rows, kMaxRequestRows);
+  numbers(archive, m.row_stamps, kMaxRequestRows);
 }
 
 template <class Archive>

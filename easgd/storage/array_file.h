@@ -48,6 +48,8 @@ class ArrayFile {
 
   virtual ~ArrayFile() = default;
   virtual std::vector<std::string> names() const = 0;
+  /// At least its shape and type.
+  virtual Array describe(const std::string& name) { return read(name); }
   /// Its bytes are as many as its shape calls for.
   virtual Array read(const std::string& name) = 0;
 };

@@ -120,13 +120,28 @@ void Checkpoints::prune(std::size_t keep) const {
 
 std::optional<Manifest> Checkpoints::load(const std::vector<Variable>& variables,
                                           float* center) const {
+  return first_sound(numbers(),
+                     [&](const std::string& file) { load_tensors(file, variables, center); });
+}
+
+std::optional<std::pair<std::string, Manifest>> Checkpoints::find(
+    std::optional<std::int64_t> number) const {
+  std::string found;
+  const auto manifest = first_sound(number ? std::vector{*number} : numbers(),
+                                    [&](const std::string& file) { read_metadata(found = file); });
+  return manifest ? std::optional(std::pair(found, *manifest)) : std::nullopt;
+}
+
+std::optional<Manifest> Checkpoints::first_sound(
+    const std::vector<std::int64_t>& candidates,
+    const std::function<void(const std::string&)>& read) const {
   bool any_damaged = false;
-  for (const std::int64_t number : numbers()) {
+  for (const std::int64_t number : candidates) {
     const std::string path = path_of(number);
     if (!file_exists(path + kManifestFile)) continue;  // Its writer was cut off.
     try {
       Manifest manifest = read_manifest(path + kManifestFile);
-      load_tensors(path + kCenterFile, variables, center);
+      read(path + kCenterFile);
       return manifest;
     } catch (const LaterFormat&) {
       throw;

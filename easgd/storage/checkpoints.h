@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -32,8 +33,14 @@ class Checkpoints {
   /// Reads the newest sound one, warning of any that it passes over. Nothing if there is none at
   /// all. Throws InputError if all are damaged, or they are of another model or a later format.
   std::optional<Manifest> load(const std::vector<Variable>& variables, float* center) const;
+  /// The center file of the newest sound one, or of the one with this number, and its manifest.
+  /// Throws as `load` does.
+  std::optional<std::pair<std::string, Manifest>> find(std::optional<std::int64_t> number) const;
 
  private:
+  /// Calls read(center file) on each, newest first, until that throws no InputError.
+  std::optional<Manifest> first_sound(const std::vector<std::int64_t>& candidates,
+                                      const std::function<void(const std::string&)>& read) const;
   /// Newest first.
   std::vector<std::int64_t> numbers() const;
   std::string path_of(std::int64_t number) const;

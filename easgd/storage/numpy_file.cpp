@@ -56,32 +56,40 @@ class NpzFile final : public ArrayFile {
 
   std::vector<std::string> names() const override { return names_; }
 
+  Array describe(const std::string& name) override {
+    Array array = parse_npy_header(*unpack(name, kMaxNpyHeaderBytes), path_ + ": " + name);
+    array.bytes = {};
+    return array;
+  }
+
   Array read(const std::string& name) override {
-    const std::string place = fmt::format("{}: {}", path_, name);
-    const std::unique_ptr<zip_file_t, decltype(&::zip_fclose)> entry(
-        ::zip_fopen(zip_.get(), (name + std::string(kExtension)).c_str(), 0), ::zip_fclose);
-    if (!entry)
-      throw InputError(fmt::format("{} cannot be read: {}", place, ::zip_strerror(zip_.get())));
-    // It grows with what is really there, whatever size the archive claims.
-    auto content = std::make_shared<std::string>();
-    const std::size_t limit = physical_memory_bytes() / 4;
-    for (zip_int64_t count = 1; count > 0;) {
-      const std::size_t size = content->size();
-      if (size > limit)
-        throw InputError(fmt::format("{} is larger than {}, a quarter of the memory", place,
-                                     format_bytes(static_cast<double>(limit))));
-      content->resize(size + std::clamp<std::size_t>(size, 4096, 1U << 24U));
-      count = ::zip_fread(entry.get(), content->data() + size, content->size() - size);
-      if (count < 0)
-        throw InputError(fmt::format("{} is damaged: {}", place, ::zip_file_strerror(entry.get())));
-      content->resize(size + count);
-    }
+    const std::string place = path_ + ": " + name;
+    const auto content = unpack(name, kMaxNpyHeaderBytes + checked_size(describe(name), place));
     Array array = parse_npy(*content, place);
     array.owner = content;
     return array;
   }
 
  private:
+  std::shared_ptr<std::string> unpack(const std::string& name, std::size_t most) {
+    const std::string place = path_ + ": " + name;
+    const std::unique_ptr<zip_file_t, decltype(&::zip_fclose)> entry(
+        ::zip_fopen(zip_.get(), (name + std::string(kExtension)).c_str(), 0), ::zip_fclose);
+    if (!entry)
+      throw InputError(fmt::format("{} cannot be read: {}", place, ::zip_strerror(zip_.get())));
+    // It grows with what is really there, whatever size the archive claims.
+    auto content = std::make_shared<std::string>();
+    for (zip_int64_t count = 1; count > 0 && content->size() < most;) {
+      const std::size_t size = content->size();
+      content->resize(size + std::clamp<std::size_t>(size, 4096, 1U << 24U));
+      count = ::zip_fread(entry.get(), content->data() + size, content->size() - size);
+      if (count < 0)
+        throw InputError(fmt::format("{} is damaged: {}", place, ::zip_file_strerror(entry.get())));
+      content->resize(size + count);
+    }
+    return content;
+  }
+
   std::string path_;
   std::unique_ptr<zip_t, decltype(&::zip_discard)> zip_;
   std::vector<std::string> names_;
@@ -89,7 +97,7 @@ class NpzFile final : public ArrayFile {
 
 }  // namespace
 
-Array parse_npy(std::string_view content, const std::string& place) {
+Array parse_npy_header(std::string_view content, const std::string& place) {
   const auto fail = [&](const std::string& problem) { throw InputError(place + " " + problem); };
   if (!content.starts_with(kMagic) || content.size() < 12) fail("is not a NumPy array");
   const std::size_t length_bytes = content[kMagic.size()] == 1 ? 2 : 4;
@@ -114,11 +122,41 @@ Array parse_npy(std::string_view content, const std::string& place) {
     if (digits.ends_with('L')) digits.pop_back();  // As Python 2 wrote them.
     if (!digits.empty()) array.shape.push_back(parse_integer(digits).value_or(-1));
   }
-  if (array.shape.size() > 64 || array.byte_count() != array.bytes.size()) {
-    fail(fmt::format("is damaged: it has {} bytes, which is not what its shape calls for",
-                     array.bytes.size()));
+  if (array.shape.size() > 64 || !array.byte_count())
+    fail("is damaged: its shape is beyond reason");
+  return array;
+}
+
+Array parse_npy(std::string_view content, const std::string& place) {
+  Array array = parse_npy_header(content, place);
+  if (array.byte_count() != array.bytes.size()) {
+    throw InputError(
+        fmt::format("{} is damaged: it has {} bytes, which is not what its shape calls for", place,
+                    array.bytes.size()));
   }
   return array;
+}
+
+std::size_t checked_size(const Array& header, const std::string& place) {
+  const std::size_t limit = physical_memory_bytes() / 4;
+  const std::size_t claimed = header.byte_count().value();
+  if (claimed <= limit) return claimed;
+  throw InputError(
+      fmt::format("{} claims a shape of {}, which is larger than {}, a quarter of the memory",
+                  place, format_shape(header.shape), format_bytes(static_cast<double>(limit))));
+}
+
+std::string npy_header(std::string_view descr, const Shape& shape) {
+  constexpr std::size_t kAlignment = 64;
+  std::string sides;
+  for (const std::int64_t side : shape) sides += fmt::format("{},", side);
+  std::string text =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", descr, sides);
+  while ((kMagic.size() + 4 + text.size() + 1) % kAlignment != 0) text += ' ';
+  text += '\n';
+  return std::string(kMagic) +
+         std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8U)} +
+         text;
 }
 
 std::unique_ptr<ArrayFile> open_npz(const std::string& path) {

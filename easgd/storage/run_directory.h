@@ -22,6 +22,7 @@ class RunDirectory {
   std::string config_file() const { return path_ + "/config.yaml"; }
   std::string summary_file() const { return path_ + "/summary.json"; }
   std::string model_file() const { return path_ + "/model.safetensors"; }
+  std::string best_file() const { return path_ + "/best.safetensors"; }
   std::string metrics_file() const { return path_ + "/metrics.jsonl"; }
   std::string servers_file() const { return path_ + "/servers.json"; }
   std::string checkpoints() const { return path_ + "/checkpoints"; }

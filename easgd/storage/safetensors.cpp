@@ -150,6 +150,8 @@ std::unique_ptr<ArrayFile> open_safetensors(const std::string& path) {
   return std::make_unique<SafetensorsFile>(path);
 }
 
+Metadata read_metadata(const std::string& path) { return SafetensorsFile(path).metadata; }
+
 void save_tensors(const std::string& path, const std::vector<Variable>& variables,
                   const float* arena, Metadata metadata) {
   std::deque<std::vector<float>> reordered;

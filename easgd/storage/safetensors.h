@@ -23,6 +23,9 @@ void place_in_memory(const Variable& variable, const void* floats, float* arena)
 /// Any program's safetensors file. Throws InputError.
 std::unique_ptr<ArrayFile> open_safetensors(const std::string& path);
 
+/// Such a file's metadata, once its checksum is found to match. Throws InputError.
+Metadata read_metadata(const std::string& path);
+
 /// A file that does not hold the variables that were asked for.
 class TensorMismatch : public InputError {
  public:

@@ -11,7 +11,8 @@ Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy, 
     : variables_(registry.variables()), arena_size_(registry.arena_size()), pieces_(shards) {
   std::vector<TensorToPlace> tensors;
   for (const Variable& variable : variables_) {
-    tensors.push_back({variable.shape, variable.options.partitioner});
+    tensors.push_back({variable.shape, variable.options.partitioner, sizeof(float),
+                       variable.options.policy == Policy::kByRows});
   }
   for (const Piece& piece : place(tensors, policy, shards)) pieces_[piece.shard].push_back(piece);
 }

@@ -5,13 +5,27 @@
 namespace easgd {
 namespace {
 
+/// A table is traded by a few rows at a time, and other tensors whole. So each table is spread over
+/// all shards, and the rest is balanced without them.
 std::vector<Piece> place_balanced(const std::vector<TensorToPlace>& tensors, std::size_t shards) {
   std::size_t total = 0;
-  for (const TensorToPlace& tensor : tensors) total += element_count(tensor.shape);
+  for (const TensorToPlace& tensor : tensors)
+    total += tensor.is_table ? 0 : element_count(tensor.shape);
+
   std::vector<Piece> pieces;
   std::size_t shard = 0;
   std::size_t placed = 0;
   for (std::size_t variable = 0; variable < tensors.size(); ++variable) {
+    if (const TensorToPlace& table = tensors[variable]; table.is_table) {
+      const auto edge = [&](std::size_t part) {
+        return table.shape[0] * part / shards * table.shape[1];
+      };
+      for (std::size_t part = 0; part < shards; ++part) {
+        if (edge(part + 1) > edge(part))
+          pieces.push_back({variable, part, edge(part), edge(part + 1) - edge(part)});
+      }
+      continue;
+    }
     const std::size_t size = element_count(tensors[variable].shape);
     for (std::size_t begin = 0; begin < size;) {
       while (total * (shard + 1) / shards == placed) ++shard;
@@ -26,7 +40,8 @@ std::vector<Piece> place_balanced(const std::vector<TensorToPlace>& tensors, std
 }
 
 /// The parts of one tensor, with neither variable nor shard filled in.
-std::vector<Piece> partition(const TensorToPlace& tensor, const std::optional<Partitioner>& cut) {
+std::vector<Piece> partition(const TensorToPlace& tensor, std::optional<Partitioner> cut) {
+  if (cut && tensor.is_table) cut->axis = 0;
   const std::size_t size = element_count(tensor.shape);
   if (!cut || cut->axis >= tensor.shape.size()) return {{.run_length = size}};
   const auto side = static_cast<std::size_t>(tensor.shape[cut->axis]);

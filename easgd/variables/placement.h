@@ -42,6 +42,7 @@ struct TensorToPlace {
   Shape shape;
   std::optional<Partitioner> partitioner;
   std::size_t element_bytes = sizeof(float);
+  bool is_table = false;  ///< It is cut only between rows.
 };
 
 /// Pieces that cover every element once, in the order of the tensors.

@@ -8,6 +8,9 @@ namespace easgd {
 namespace {
 
 constexpr std::size_t kAlignmentFloats = 16;
+constexpr std::int64_t kMaxTableRows = 4'000'000'000;
+/// A row must fit the credit that a shard gives in the largest job.
+constexpr std::int64_t kMaxTableWidth = 2048;
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 40U;
 
 }  // namespace
@@ -38,6 +41,11 @@ Variable VariableRegistry::get_variable(const std::string& name, const Shape& sh
   if (const auto& cut = options.partitioner;
       cut && (cut->axis >= shape.size() || cut->max_partitions < 1 || cut->min_slice_bytes < 0)) {
     fail("its partitioner needs one of its axes, and at least one partition");
+  }
+  if (options.policy == Policy::kByRows &&
+      (shape.size() != 2 || shape[0] > kMaxTableRows || shape[1] > kMaxTableWidth)) {
+    fail(fmt::format("a table has two sides, of at most {} rows and {} columns", kMaxTableRows,
+                     kMaxTableWidth));
   }
   variables_.push_back(
       {name, shape, options, local_device_, arena_size_, static_cast<std::size_t>(size)});

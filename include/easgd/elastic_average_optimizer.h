@@ -66,6 +66,7 @@ class ElasticAverageOptimizer {
   bool running();
   /// Moves the weights by `gradients`, which it may overwrite, and trades them when that is due.
   /// For a variable in `rows` those count instead, and only the rows named there are touched.
+  /// One declared with `Policy::kByRows` has no other gradient, and only those rows are traded.
   void step(std::span<const RowGradient> rows = {});
   /// Trades a last time, and waits for the other workers and the last checkpoint. `weights` then
   /// holds the last center. Returns what the program should exit with.

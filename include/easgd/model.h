@@ -25,6 +25,9 @@ struct Pass {
   float* gradients = nullptr;                 ///< Null when evaluating.
   const std::uint64_t* random_key = nullptr;  ///< Differs with each step, worker and seed.
   Score* score = nullptr;
+  /// If set, receives the logits, [rows, classes]. A model that leaves it alone gets no AUC, and
+  /// cannot predict.
+  float* outputs = nullptr;
 };
 
 /// A differentiable classifier. It owns no weights, so one model can score a replica or the center.

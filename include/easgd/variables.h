@@ -28,12 +28,23 @@ struct Partitioner {
   }
 };
 
+/// What moves a variable, and how it is traded.
+enum class Policy {
+  kElastic,  ///< The optimizer moves it, and the job's algorithm trades all of it.
+  /// A statistic that the model itself keeps up. The center holds an average of the replicas'.
+  kAveraged,
+  /// A table of [rows, width], whose gradient comes only by rows. Where the algorithm and the
+  /// optimizer allow it, only the rows that were touched are traded.
+  kByRows,
+};
+
 struct VariableOptions {
   /// Overrides the config's `placement.partitioner`.
   std::optional<Partitioner> partitioner;
   /// Above 1: memory holds each row as [positions, channels] with this many channels, while the
   /// shape and saved files have PyTorch's [channels, positions].
   std::int64_t channels_last = 1;
+  Policy policy = Policy::kElastic;
 };
 
 /// A float32 tensor that every worker has a replica of, and the servers a center.

@@ -49,7 +49,8 @@ std::vector<std::string> every_optimizer() {
 }
 
 SmallNet::SmallNet(const std::vector<std::string>& changes, Registries registries)
-    : recipe_(small_job(changes), std::move(registries)), data_(recipe_.load(Split::kTrain)) {}
+    : recipe_(small_job(changes), std::move(registries)),
+      data_(recipe_.data().load(Split::kTrain)) {}
 
 std::vector<float> SmallNet::first_weights() {
   std::vector<float> weights(layout().arena_size());

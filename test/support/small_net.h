@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "worker/data/batches.h"
 #include "worker/recipe.h"
 #include "worker/training/exchanger.h"
 

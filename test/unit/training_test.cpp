@@ -169,7 +169,7 @@ TEST_CASE("evaluation scores each sample once, without dropout", "[training]") {
   SmallNet net;
   SmallNet without_dropout({"model.layers.drop.rate=0"});
   const auto device = make_device(1);
-  const Dataset data = net.recipe().load(Split::kEval);
+  const worker::Scan data = net.recipe().data().scan(Split::kEval, true);
   const std::vector<float> weights = net.first_weights();
   const auto uneven =
       worker::evaluate(*device, *net.recipe().make_model(), weights.data(), data, 8);

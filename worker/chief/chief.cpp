@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "easgd/base/log.h"
@@ -24,11 +25,11 @@ constexpr Duration kMetricsInterval = 1s;
 constexpr Duration kLogInterval = 5s;
 /// How long others get for each of their last acts once this process has been told to stop.
 constexpr Duration kPatienceWhenStopping = 4s;
-/// Beyond a lease, for workers that outlived the chief and every server to find the new ones.
-constexpr Duration kTimeForSurvivors = 4s;
 /// How long a task that has said goodbye may take to exit.
 constexpr Duration kTimeToExit = 150ms;
 
+/// From a restarted shard's refill until the workers have given it back their rows.
+constexpr Duration kTimeToRestore = 2s;
 constexpr const char* kDiverged =
     "training diverged: the center or its loss is not finite; lower optimizer.learning_rate";
 
@@ -39,11 +40,14 @@ struct Abandoned {};
 Chief::Chief(Plan& plan, const std::optional<RunDirectory>& run)
     : job_(plan.job()),
       layout_(plan.layout()),
+      tables_(plan.descent().sparse_tables()),
       scorer_(plan.make_scorer()),
       store_(plan, run),
       metrics_(run),
+      best_(plan, run),
       center_(layout_.pointers(store_.center().data())),
       client_(plan.connect(protocol::kChiefRank)),
+      center_step_(store_.earlier().steps),
       presence_{.has_weights = true},
       summary_{.outcome = Outcome::kFinished,
                .work = store_.earlier(),
@@ -60,7 +64,7 @@ ExitCode Chief::run(std::stop_token abandon) {
       closes = supervise();
       if (closes) {
         conclude();
-      } else if (job_.settings.elastic.algorithm != Algorithm::kIndependent) {
+      } else if (!job_.settings.elastic.trades_only_once()) {
         save(true);
       }
     }
@@ -89,6 +93,7 @@ ElasticClient::Ready Chief::on_duty(ElasticClient::Ready ready) {
     if (view.wants_weights && client_->run({Operation::kSeed, center_}).refused) {
       throw Error("the weights to start from are not finite, or beyond elastic.weight_limit");
     }
+    if (view.wants_rows && !tables_.empty()) restore_rows();
     return ready(view);
   };
 }
@@ -117,7 +122,7 @@ bool Chief::open() {
     log::info(
         "the last chief left the job open; waiting a moment for workers that have outlived it");
     const auto found = [](const CenterView& v) { return v.generation != 0 || stop_requested(); };
-    view = client_->await(network.lease + kTimeForSurvivors, found).value_or(view);
+    view = client_->await(network.lease + protocol::kTimeToReconnect, found).value_or(view);
   }
   if (view.generation != 0) {
     store_.rejoin();
@@ -165,8 +170,7 @@ bool Chief::seed() {
 
 bool Chief::supervise() {
   const CheckpointSettings& every = job_.settings.checkpoint;
-  // The center of independent workers learns nothing until the end.
-  const bool saves = job_.settings.elastic.algorithm != Algorithm::kIndependent;
+  const bool saves = !job_.settings.elastic.trades_only_once();
   Instant saved_at = Clock::now();
   std::uint64_t saved_step = client_->view().others_steps;
   const auto is_due = [&](const CenterView& view) {
@@ -260,7 +264,7 @@ void Chief::conclude() {
   drain();
   // A failed job's center may be spoilt, and must not push sound checkpoints out.
   const bool is_sound = summary_.outcome != Outcome::kFailed && !store_.already_finished();
-  const bool never_averaged = job_.settings.elastic.algorithm == Algorithm::kIndependent &&
+  const bool never_averaged = job_.settings.elastic.trades_only_once() &&
                               summary_.work.steps > store_.earlier().steps &&
                               summary_.work.exchanges == store_.earlier().exchanges;
   if (is_sound && never_averaged) {
@@ -275,8 +279,31 @@ void Chief::conclude() {
                   [](const CenterView& v) { return v.present == 0; });
 }
 
+void Chief::restore_rows() {
+  // Every replica began with the generation's first weights, and may know newer ones.
+  const bool is_news = center_step_ > presence_.orders.earlier.steps;
+  std::int64_t most_rows = 0;
+  for (const std::size_t table : tables_)
+    most_rows = std::max(most_rows, layout_.variables()[table].shape[0]);
+  std::vector<std::uint32_t> rows(is_news ? most_rows : 0);
+  std::iota(rows.begin(), rows.end(), 0U);
+  std::vector<TableRows> tables;
+  for (const std::size_t table : tables_) {
+    tables.push_back({table,
+                      std::span(rows).first(is_news ? layout_.variables()[table].shape[0] : 0),
+                      nullptr, center_[table]});
+  }
+  client_->run({.operation = Operation::kRestore, .tables = tables, .stamp = center_step_});
+  rows_back_at_ = Clock::now() + kTimeToRestore;
+}
+
 bool Chief::pull() {
+  client_->await(2 * kTimeToRestore, on_duty([&](const CenterView& /*view*/) {
+                   return Clock::now() >= rows_back_at_;
+                 }));
+  const std::uint64_t step = presence_.orders.earlier.steps + client_->view().others_steps;
   if (!client_->run({Operation::kPull, center_}).whole) return false;
+  center_step_ = step;
   if (!kernels::cpu::all_within(store_.center().data(), store_.center().size(), FLT_MAX))
     throw Error(kDiverged);
   return true;
@@ -307,6 +334,7 @@ void Chief::save(bool last) {
       if (added) store_.drop_checkpoint();
       throw Error(kDiverged);
     }
+    best_.offer(*summary_.eval, summary_.work.steps, store_.center().data());
   }
   if (added) store_.keep_checkpoint();
   if (last) store_.save_model();

@@ -4,6 +4,7 @@
 
 #include "easgd/metrics/metrics_log.h"
 #include "easgd/metrics/progress.h"
+#include "worker/chief/best_model.h"
 #include "worker/chief/run_store.h"
 
 namespace easgd::worker {
@@ -33,6 +34,8 @@ class Chief {
   bool stops_with_the_job();
   void drain();
   void conclude();
+  /// Gives the tables of its copy of the center to the shards that have restarted.
+  void restore_rows();
   bool pull();
   void save(bool last);
   void raise_alarm(const std::string& alarm);
@@ -48,11 +51,15 @@ class Chief {
 
   const Job& job_;
   const Layout& layout_;
+  std::vector<std::size_t> tables_;  ///< The variables that are traded by rows.
   Scorer scorer_;
   RunStore store_;
   MetricsLog metrics_;
+  BestModel best_;
   std::vector<float*> center_;
   std::unique_ptr<ElasticClient> client_;  ///< After the store, whose memory it borrows.
+  std::uint64_t center_step_;              ///< When the center was as the store has it.
+  Instant rows_back_at_;                   ///< By when the workers will have restored theirs.
   std::stop_token abandon_;
   protocol::Presence presence_;
   Progress progress_;

@@ -5,6 +5,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/metrics/progress.h"
+#include "worker/chief/best_model.h"
 
 namespace easgd::worker {
 
@@ -12,9 +13,10 @@ using protocol::Outcome;
 using protocol::Phase;
 
 void announce_score(const Evaluation& score, const protocol::Work& done, MetricsLog& metrics) {
-  metrics.write("eval", done, {{"loss", score.loss}, {"accuracy", score.accuracy}});
-  log::info(fmt::format("the center after {} steps: loss {:.4f}, accuracy {:.2f}%", done.steps,
-                        score.loss, 100 * score.accuracy));
+  Scalars scalars{{"loss", score.loss}, {"accuracy", score.accuracy}};
+  if (score.auc) scalars.emplace_back("auc", *score.auc);
+  metrics.write("eval", done, scalars);
+  log::info(fmt::format("the center after {} steps: {}", done.steps, score.describe()));
 }
 
 ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
@@ -23,6 +25,7 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
   if (!scorer) throw InputError("an evaluator needs evaluation data; set data.eval");
   if (run) make_folder(run->path());
   MetricsLog metrics(run);
+  BestModel best(plan, run);
   std::vector<float> center(plan.layout().arena_size());
   const std::vector<float*> pointers = plan.layout().pointers(center.data());
   const auto client = plan.connect(protocol::kEvaluatorRank + job.task.index);
@@ -60,7 +63,9 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
     progress.observe(client->statuses().front());
     if (joins) continue;  // Nothing has been learnt yet.
     if (client->run({protocol::Operation::kPull, pointers}).whole) {
-      announce_score(scorer(center.data()), progress.done(), metrics);
+      const Evaluation score = scorer(center.data());
+      announce_score(score, progress.done(), metrics);
+      best.offer(score, progress.done().steps, center.data());
     }
   }
   presence.activity = protocol::Activity::kLeft;

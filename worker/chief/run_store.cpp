@@ -64,7 +64,6 @@ RunStore::RunStore(Plan& plan, std::optional<RunDirectory> directory)
       defaults_(training_settings(plan.job().config, true)),
       metadata_(plan.metadata()),
       center_(plan.layout().arena_size()) {
-  metadata_["format"] = "pt";
   // Without its own location, the saved config can start a fresh run like this one.
   Options config = plan.job().config;
   config::assign(config, "run_dir=null");

@@ -4,21 +4,20 @@
 #include <span>
 #include <vector>
 
+#include "worker/data/feed.h"
 #include "worker/data/samples.h"
 
 namespace easgd::worker {
 
-/// One trainer's endless stream of samples. Each epoch has one order, drawn from the seed, and each
-/// trainer takes its slice of it, so trainers share the data without talking to each other.
-class Batches {
+/// A feed from memory. Each epoch has one order, drawn from the seed, and each trainer takes its
+/// slice of it, so trainers share the data without talking to each other.
+class Batches final : public Feed {
  public:
   /// The data must outlive this.
   Batches(const Dataset& data, std::uint64_t seed, std::size_t rank, std::size_t trainers);
 
-  /// Goes to where this trainer would be after `samples` of its own.
-  void seek(std::uint64_t samples);
-  /// Fills one row for each label. Batches are always full, and run on into the next epoch.
-  void next(float* inputs, std::span<std::int32_t> labels);
+  void seek(std::uint64_t samples) override;
+  void next(float* inputs, std::span<std::int32_t> labels) override;
 
  private:
   void start_epoch(std::uint64_t epoch);

@@ -53,13 +53,7 @@ double value_of(std::uint8_t type, std::uint64_t bits) {
 
 IdxFile::IdxFile(std::string path)
     : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
-  if (!file_) {
-    const int cause = errno;
-    const bool packaged = path_.starts_with("/usr/share/datasets/fashion-mnist/");
-    throw InputError(fmt::format(
-        "cannot open {}: {}; {}", path_, describe_errno(cause),
-        packaged ? "install it with `apt-get install dataset-fashion-mnist`" : "correct the path"));
-  }
+  if (!file_) fail("cannot be opened: " + describe_errno(errno));
   gzbuffer(file_.get(), 1U << 17U);
   std::array<std::uint8_t, 4> word{};
   if (read(word.data(), 4) < 4) fail(fmt::format("ends before its header does; {}", kGetAgain));

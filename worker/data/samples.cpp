@@ -31,6 +31,24 @@ void prefetch_sample(const Dataset& data, std::size_t index) {
   __builtin_prefetch(&data.labels[index]);
 }
 
+void append(Dataset& data, Dataset more) {
+  for (Dataset* each : {&data, &more}) {
+    if (data.floats.empty() && more.floats.empty()) break;
+    each->floats.insert(each->floats.end(), each->bytes.begin(), each->bytes.end());
+    each->bytes = {};
+  }
+  data.bytes.insert(data.bytes.end(), more.bytes.begin(), more.bytes.end());
+  data.floats.insert(data.floats.end(), more.floats.begin(), more.floats.end());
+  data.labels.insert(data.labels.end(), more.labels.begin(), more.labels.end());
+}
+
+bool same_samples(Shape a, Shape b) {
+  for (Shape* shape : {&a, &b}) {
+    if (shape->size() == 3 && shape->back() == 1) shape->pop_back();
+  }
+  return a == b;
+}
+
 void check_labels(const Dataset& data, int classes) {
   const auto bad = std::find_if(data.labels.begin(), data.labels.end(),
                                 [&](std::int32_t label) { return label < 0 || label >= classes; });

@@ -1,201 +1,162 @@
+// How a model's layers are joined. layer_reader.cpp reads each one.
 #include "worker/models/layer_config.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <set>
+#include <map>
 
-#include "easgd/base/random.h"
 #include "easgd/base/text.h"
-#include "easgd/config/reading.h"
 #include "easgd/variables/placement.h"
+#include "worker/data/ids.h"
+#include "worker/models/layer_reader.h"
 
 namespace easgd::worker {
 namespace {
 
-constexpr Range kSide{1, 1 << 24};
-constexpr double kMaxRowSize = 1 << 30;
+using kernels::LossKind;
 
 bool is_name_letter(unsigned char letter) {
   return std::isalnum(letter) != 0 || letter > 127 || letter == '_' || letter == '-' ||
          letter == '.' || letter == '/';
 }
 
-/// What one layer hands to the next.
-struct Flow {
-  Shape shape;
-  /// Of the last image, which a flat tensor still has interleaved.
-  std::int64_t channels = 1;
-
-  std::size_t size() const { return element_count(shape); }
-};
-
-/// Reads one layer, and moves the flow past it.
-class LayerReader {
+/// What layers can name as their inputs.
+class Flows {
  public:
-  LayerReader(Options options, std::string name, Flow& flow, VariableRegistry& variables)
-      : options_(std::move(options)), name_(std::move(name)), flow_(flow), variables_(variables) {}
-
-  LayerSpec dense() {
-    const auto inputs = static_cast<int>(flow_.size());
-    const auto units = static_cast<int>(options_.integer("units", kSide));
-    const bool relu = has_relu();
-    LayerSpec spec = with_weights({units, inputs}, flow_.channels);
-    spec.shape = [=](int rows) { return kernels::Dense{rows, inputs, units, relu}; };
-    flow_ = {{units}};
-    return spec;
+  Flows(Options& model, const Shape& sample) {
+    const std::size_t size = element_count(sample);
+    std::size_t offset = 0;
+    std::size_t numbers = model.has("features") ? 0 : size;
+    for (Options feature : numbers == 0 ? model.sections("features") : std::vector<Options>()) {
+      const std::int64_t length = feature.integer("length", {1, 1 << 24}, 1);
+      const bool categorical = feature.flag("categorical", false);
+      const std::string name = feature.text("name");
+      flows_[name] = {
+          0, {length}, 1, IdSource{offset, static_cast<std::size_t>(length), categorical}};
+      offset += length * (categorical ? kFloatsAnId : 1);
+      if (categorical) unread_columns_.push_back(name);
+      if (!categorical) numbers = offset;
+      if (offset > size) feature.fail("", "lies beyond model.input");
+    }
+    if (numbers == 0) return;
+    last_ = flows_["input"] = flows_[offset > 0 ? "numeric" : "input"] =
+        Flow{0, offset > 0 ? Shape{static_cast<std::int64_t>(numbers)} : sample,
+             sample.size() == 3 ? sample[2] : 1, IdSource{0, numbers, false}};
   }
 
-  LayerSpec conv2d() {
-    const int channels = image_channels();
-    const auto filters = static_cast<int>(options_.integer("filters", kSide));
-    const auto axes = slide("kernel_size", false);
-    const bool relu = has_relu();
-    LayerSpec spec = with_weights({filters, channels, axes[0].window, axes[1].window}, channels);
-    spec.shape = [=](int rows) {
-      return kernels::Conv2d{rows, axes[0], axes[1], channels, filters, relu};
-    };
-    flow_ = {{axes[0].output, axes[1].output, filters}, filters};
-    return spec;
+  std::vector<Flow> inputs_of(Options& layer) {
+    const char* key = layer.has("inputs") ? "inputs" : "input";
+    if (!layer.has(key)) {
+      if (!last_) layer.fail("", "the data has no numeric column; name this layer's `input`");
+      std::erase(unread_layers_, last_name_);
+      return {*last_};
+    }
+    std::vector<Flow> inputs;
+    for (const std::string& name : layer.texts(key)) {
+      if (!flows_.contains(name)) {
+        std::vector<std::string> names;
+        for (const auto& entry : flows_) names.push_back(entry.first);
+        layer.fail(key, fmt::format(
+                            "\"{}\" is neither an earlier layer nor a column; did you mean \"{}\"?",
+                            name, nearest(name, names)));
+      }
+      inputs.push_back(flows_[name]);
+      std::erase(unread_layers_, name);
+      std::erase(unread_columns_, name);
+    }
+    if (inputs.empty()) layer.fail(key, "is empty; name a layer or a column");
+    return inputs;
   }
 
-  LayerSpec max_pool() {
-    const int channels = image_channels();
-    const auto axes = slide("pool_size", true);
-    flow_ = {{axes[0].output, axes[1].output, channels}, channels};
-    return {.shape = [=](int rows) { return kernels::MaxPool{rows, axes[0], axes[1], channels}; }};
+  /// From here on, a layer that is named as a column hides it.
+  void add(const std::string& name, const Flow& flow) {
+    last_ = flows_[name] = flow;
+    unread_layers_.push_back(last_name_ = name);
   }
 
-  LayerSpec relu() const {
-    return {.shape = [size = flow_.size()](int rows) { return kernels::Relu{rows * size}; }};
-  }
-
-  LayerSpec dropout(std::size_t position) {
-    const auto rate = static_cast<float>(options_.number("rate", {0, 0.9999}));
-    return {.shape =
-                [rate, size = flow_.size(), salt = Random(position).next()](int rows) {
-                  return kernels::Dropout{rows * size, rate, salt};
-                },
-            .only_in_training = true};
+  /// The last layer's, which must be all that nothing reads.
+  Flow output(Options& model) const {
+    if (unread_layers_.empty()) model.fail("layers", "is empty; end with a dense layer");
+    if (unread_layers_.size() > 1) {
+      model.fail("layers",
+                 fmt::format("no layer reads {}; name it among another's `inputs`, or remove it",
+                             unread_layers_.front()));
+    }
+    if (!unread_columns_.empty()) {
+      model.fail("layers",
+                 fmt::format("no embedding reads these categorical columns: {}. Add one, or "
+                             "leave them out of data.categorical",
+                             join(unread_columns_)));
+    }
+    return flows_.at(last_name_);
   }
 
  private:
-  bool has_relu() { return options_.choice("activation", {"none", "relu"}, "none") == "relu"; }
-
-  LayerSpec with_weights(const Shape& shape, std::int64_t channels) {
-    return config::blame(options_, "", [&] {
-      return LayerSpec{
-          .weight = variables_.get_variable(name_ + ".weight", shape, {.channels_last = channels}),
-          .bias = variables_.get_variable(name_ + ".bias", {shape.front()})};
-    });
-  }
-
-  int image_channels() const {
-    const Shape& shape = flow_.shape;
-    if (shape.size() != 2 && shape.size() != 3) {
-      options_.fail("",
-                    fmt::format("{} needs images of [height, width] or [height, width, channels], "
-                                "but gets {}; put it before any dense or flatten layer",
-                                name_, format_shape(shape)));
-    }
-    return shape.size() == 3 ? static_cast<int>(shape[2]) : 1;
-  }
-
-  /// One number for both axes, or [height, width].
-  std::array<int, 2> pair(const char* key, Range range) {
-    const std::vector<std::int64_t> values = options_.integers(key, range);
-    if (values.empty() || values.size() > 2)
-      options_.fail(key, "give one number, or [height, width]");
-    return {static_cast<int>(values.front()), static_cast<int>(values.back())};
-  }
-
-  std::array<kernels::Axis, 2> slide(const char* window_key, bool stride_is_window) {
-    const auto window = pair(window_key, kSide);
-    const auto stride = options_.has("strides") ? pair("strides", kSide)
-                        : stride_is_window      ? window
-                                                : std::array{1, 1};
-    if (!options_.has("padding")) options_.text("padding", "valid");
-    const bool same = options_.is("padding", "same");
-    std::array<int, 2> padding{};
-    if (!same && !options_.is("padding", "valid")) {
-      try {
-        padding = pair("padding", {0, kSide.high});
-      } catch (const InputError&) {
-        options_.fail("padding", "expected valid, same, a number of cells, or [height, width]");
-      }
-    }
-    std::array<kernels::Axis, 2> axes{};
-    for (std::size_t i = 0; i < 2; ++i) {
-      kernels::Axis& axis = axes[i];
-      axis = {static_cast<int>(flow_.shape[i]), 0, window[i], stride[i], padding[i]};
-      if (axis.pad >= axis.window) {
-        options_.fail("padding", fmt::format("must be less than {}", window_key));
-      }
-      if (same) {
-        axis.output = (axis.input + axis.stride - 1) / axis.stride;
-        axis.pad = axis.pad_after() / 2;  // As in TensorFlow, an odd cell goes after.
-      } else if (axis.input + 2 * axis.pad >= axis.window) {
-        axis.output = (axis.input + 2 * axis.pad - axis.window) / axis.stride + 1;
-      } else {
-        options_.fail(window_key,
-                      fmt::format("{}'s window of {}x{} does not fit its input of {}; make it "
-                                  "smaller, or set `padding: same`",
-                                  name_, window[0], window[1], format_shape(flow_.shape)));
-      }
-    }
-    return axes;
-  }
-
-  Options options_;
-  std::string name_;
-  Flow& flow_;
-  VariableRegistry& variables_;
+  std::map<std::string, Flow> flows_;
+  std::optional<Flow> last_;
+  std::string last_name_;
+  std::vector<std::string> unread_layers_;
+  std::vector<std::string> unread_columns_;
 };
+
+void check_output(Options& model, const Architecture& made, const Flow& output) {
+  const bool weighted = std::any_of(made.specs.begin(), made.specs.end(),
+                                    [](const LayerSpec& s) { return s.weight.has_value(); });
+  const bool wants_one = made.loss != LossKind::kSoftmax;
+  if (weighted && output.shape.size() == 1 && !output.is_flat_image() &&
+      (output.size() == 1) == wants_one)
+    return;
+  model.fail(
+      "layers",
+      fmt::format("the model's output is {}{}, but it must be {}", format_shape(output.shape),
+                  weighted ? "" : " with no weights",
+                  wants_one ? "one number under this loss; end with a dense layer of 1 unit"
+                            : "one score for each of two or more classes; end with a dense layer "
+                              "of that many units, or choose another model.loss"));
+}
 
 }  // namespace
 
-std::vector<LayerSpec> read_layers(Options& model, const Shape& sample,
-                                   VariableRegistry& variables) {
-  Flow flow{sample, sample.size() == 3 ? sample[2] : 1};
-  std::vector<LayerSpec> specs;
-  std::set<std::string> names;
+Shape read_input(Options& model) {
+  Shape shape = model.integers("input", Range::at_least(1));
+  double size = 1;
+  for (const std::int64_t side : shape) size *= static_cast<double>(side);
+  if (shape.empty() || size > 0x1p30)
+    model.fail("input", "give the sides of one sample, of at most 2^30 values in all");
+  return shape;
+}
+
+LossKind read_loss(Options& model) {
+  const std::string name =
+      model.choice("loss", {"softmax_cross_entropy", "binary_cross_entropy", "squared_error"},
+                   "softmax_cross_entropy");
+  return name == "squared_error"          ? LossKind::kSquared
+         : name == "binary_cross_entropy" ? LossKind::kBinary
+                                          : LossKind::kSoftmax;
+}
+
+Architecture read_architecture(Options& model, const Shape& sample, VariableRegistry& variables) {
+  Architecture made{{{.kind = LayerSpec::Kind::kSample, .output_size = element_count(sample)}},
+                    read_loss(model)};
+  Flows flows(model, sample);
+  std::vector<std::string> names;
   for (Options& layer : model.sections("layers")) {
-    const std::string type =
-        layer.choice("type", {"dense", "conv2d", "max_pool", "relu", "dropout", "flatten"});
+    const std::string type = layer.choice("type", LayerReader::types());
     const std::string name = layer.text("name", fmt::format("{}{}", type, names.size() + 1));
     if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_letter)) {
       layer.fail("name", "write it with letters, digits, and any of _ - . /");
     }
-    if (!names.insert(name).second) {
+    if (std::count(names.begin(), names.end(), name) > 0) {
       layer.fail("name", fmt::format("an earlier layer is also called \"{}\"; rename one", name));
     }
-    LayerReader reader(layer, name, flow, variables);
-    if (type == "dense") specs.push_back(reader.dense());
-    if (type == "conv2d") specs.push_back(reader.conv2d());
-    if (type == "max_pool") specs.push_back(reader.max_pool());
-    if (type == "relu") specs.push_back(reader.relu());
-    if (type == "dropout") specs.push_back(reader.dropout(specs.size()));
-    if (type == "flatten") flow.shape = {static_cast<std::int64_t>(flow.size())};
+    names.push_back(name);
+    flows.add(name,
+              LayerReader(layer, name, flows.inputs_of(layer), made.specs, variables).read(type));
     layer.reject_unknown();
-
-    double size = 1;
-    for (const std::int64_t side : flow.shape) size *= static_cast<double>(side);
-    if (size > kMaxRowSize) {
-      layer.fail("", fmt::format("{}'s output of {} is over 2^30 values a sample; make it smaller",
-                                 name, format_shape(flow.shape)));
-    }
-    if (!specs.empty()) specs.back().output_size = flow.size();
   }
-  const bool weighted =
-      std::any_of(specs.begin(), specs.end(), [](auto& s) { return s.weight.has_value(); });
-  if (!weighted || flow.shape.size() != 1 || flow.size() < 2) {
-    model.fail("layers",
-               fmt::format("the model's output is {}{}, but it must be one score for each "
-                           "of two or more classes; end with a dense layer of that many units",
-                           format_shape(flow.shape), weighted ? "" : " with no weights"));
-  }
-  return specs;
+  check_output(model, made, flows.output(model));
+  return made;
 }
 
 }  // namespace easgd::worker

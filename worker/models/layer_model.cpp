@@ -1,95 +1,70 @@
 #include "worker/models/layer_model.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "easgd/base/random.h"
-#include "kernels/buffer.h"
-#include "worker/models/device_model.h"
-#include "worker/models/layer_config.h"
+#include "worker/data/ids.h"
+#include "worker/models/network.h"
 
 namespace easgd::worker {
 namespace {
 
-using kernels::Buffer;
+std::optional<std::uint64_t> id_in(const float* sample, const IdSource& source, std::size_t index) {
+  return source.is_column ? load_id(sample + source.offset + index * kFloatsAnId)
+                          : id_of_number(sample[source.offset + index]);
+}
 
-/// The layers and their memory for one size and kind of pass.
-class Network {
- public:
-  Network(kernels::Device& device, const std::vector<LayerSpec>& specs, int rows, bool training)
-      : device_(&device) {
-    std::size_t widest = specs.back().output_size;
-    for (const LayerSpec& spec : specs) {
-      if (spec.only_in_training && !training) continue;
-      stages_.push_back({&spec, device.make_layer(spec.shape(rows)),
-                         Buffer<float>(device, rows * spec.output_size)});
-      if (training) widest = std::max(widest, spec.output_size);
-    }
-    for (Buffer<float>& gradient : gradients_) gradient = Buffer<float>(device, rows * widest);
-  }
-
-  void run(const Pass& pass) {
-    const float* input = pass.inputs;
-    for (Stage& stage : stages_) {
-      stage.tensors = {
-          .input = input, .output = stage.output.data(), .random_key = pass.random_key};
-      if (stage.spec->weight) {
-        stage.tensors.weight = stage.spec->weight->in(pass.weights);
-        stage.tensors.bias = stage.spec->bias->in(pass.weights);
-      }
-      stage.layer->forward(stage.tensors);
-      input = stage.output.data();
-    }
-    device_->loss({pass.rows, static_cast<int>(stages_.back().spec->output_size), input,
-                   pass.labels, gradients_[0].data(), &pass.score->loss_sum, &pass.score->correct});
-    if (pass.gradients != nullptr) backward(pass.gradients);
-  }
-
- private:
-  struct Stage {
-    const LayerSpec* spec;
-    std::unique_ptr<kernels::Layer> layer;
-    Buffer<float> output;
-    kernels::LayerTensors tensors;
-  };
-
-  void backward(float* arena) {
-    const auto first_weighted = std::find_if(
-        stages_.begin(), stages_.end(), [](const Stage& s) { return s.spec->weight.has_value(); });
-    float* incoming = gradients_[0].data();
-    float* outgoing = gradients_[1].data();
-    for (auto stage = stages_.end(); stage != first_weighted; std::swap(incoming, outgoing)) {
-      --stage;
-      stage->tensors.output_gradient = incoming;
-      stage->tensors.input_gradient = stage == first_weighted ? nullptr : outgoing;
-      if (stage->spec->weight) {
-        stage->tensors.weight_gradient = stage->spec->weight->in(arena);
-        stage->tensors.bias_gradient = stage->spec->bias->in(arena);
-      }
-      stage->layer->backward(stage->tensors);
+/// The id that an embedding reads at `index`, before it is cut down to the table's size.
+std::optional<std::uint64_t> id_for(const LayerSpec& spec, const float* sample, std::size_t index) {
+  std::uint64_t mixed = 0;
+  for (const IdSource& source : spec.ids) {
+    if (spec.crosses_ids) {
+      const auto id = id_in(sample, source, index % source.count);
+      if (!id) return id;
+      mixed = mix_ids(mixed, *id);
+      index /= source.count;
+    } else if (index < source.count) {
+      const auto id = id_in(sample, source, index);
+      return id && spec.ids.size() > 1 ? mix_ids(&source - spec.ids.data(), *id) : id;
+    } else {
+      index -= source.count;
     }
   }
-
-  kernels::Device* device_;
-  std::vector<Stage> stages_;
-  /// Layers take turns with these two, which therefore stay in cache.
-  std::array<Buffer<float>, 2> gradients_;
-};
+  return mixed;
+}
 
 class LayerModel final : public DeviceModel {
  public:
-  explicit LayerModel(std::vector<LayerSpec> specs) : specs_(std::move(specs)) {}
+  explicit LayerModel(Architecture architecture) : architecture_(std::move(architecture)) {
+    for (const LayerSpec& spec : architecture_.specs) {
+      if (!spec.ids.empty()) embeddings_.push_back(&spec);
+    }
+    ids_.resize(embeddings_.size());
+  }
 
-  int classes() const override { return static_cast<int>(specs_.back().output_size); }
+  kernels::LossKind loss() const override { return architecture_.loss; }
 
-  /// Glorot's uniform weights and zero biases, as in TensorFlow.
+  int classes() const override {
+    if (loss() == kernels::LossKind::kSoftmax)
+      return static_cast<int>(architecture_.specs.back().output_size);
+    return loss() == kernels::LossKind::kBinary ? 2 : 0;
+  }
+
+  /// Glorot's uniform weights and zero biases, as in TensorFlow. A norm starts as no change.
   void initialize(float* weights, std::uint64_t seed) const override {
-    for (const LayerSpec& spec : specs_) {
+    for (const LayerSpec& spec : architecture_.specs) {
+      if (spec.running_variance)
+        std::fill_n(spec.running_variance->in(weights), spec.running_variance->size, 1.0F);
       if (!spec.weight) continue;
       const Variable& weight = *spec.weight;
+      if (weight.shape.size() == 1) {
+        std::fill_n(weight.in(weights), weight.size, 1.0F);
+        continue;
+      }
       const std::size_t fans = weight.size / weight.shape[0] + weight.size / weight.shape[1];
-      const double limit = std::sqrt(6 / static_cast<double>(fans));
+      const double limit = spec.deviation ? *spec.deviation * std::sqrt(3)
+                                          : std::sqrt(6 / static_cast<double>(fans));
       Random random(seed, weight.offset);
       std::generate_n(weight.in(weights), weight.size,
                       [&] { return static_cast<float>(random.uniform(-limit, limit)); });
@@ -97,25 +72,60 @@ class LayerModel final : public DeviceModel {
   }
 
   void prepare(kernels::Device& device, int rows, bool training) override {
-    networks_.try_emplace({rows, training}, device, specs_, rows, training);
+    networks_.try_emplace({rows, training}, device, architecture_, rows, training);
   }
 
   std::size_t activations_per_row() const override {
     std::size_t sum = 0;
     std::size_t widest = 0;
-    for (const LayerSpec& spec : specs_) {
+    for (const LayerSpec& spec : std::span(architecture_.specs).subspan(1)) {
       sum += spec.output_size;
       widest = std::max(widest, spec.output_size);
     }
+    for (const Lookup& lookup : lookups()) sum += lookup.ids_a_sample * (lookup.width + 3);
     return sum + 2 * widest;
   }
 
+  std::vector<Lookup> lookups() const override {
+    std::vector<Lookup> all;
+    for (const LayerSpec* spec : embeddings_)
+      all.push_back({spec->weight_index, spec->ids_a_sample,
+                     static_cast<std::size_t>(spec->weight->shape[1])});
+    return all;
+  }
+
+  void find_ids(std::size_t lookup, const float* samples,
+                std::span<std::uint32_t> ids) const override {
+    const LayerSpec& spec = *embeddings_[lookup];
+    const auto buckets = static_cast<std::uint64_t>(spec.weight->shape[0]);
+    for (auto out = ids.begin(); out != ids.end();
+         samples += architecture_.specs.front().output_size) {
+      for (std::size_t index = 0; index < spec.ids_a_sample; ++index) {
+        const auto id = id_for(spec, samples, index);
+        *out++ = id ? static_cast<std::uint32_t>(*id % buckets) : kernels::Embedding::kNoId;
+      }
+    }
+  }
+
+  void run_with(const Pass& pass, std::span<const LookupMemory> lookups) override {
+    networks_.at({pass.rows, pass.gradients != nullptr}).run(pass, lookups);
+  }
+
   void run(const Pass& pass) override {
-    networks_.at({pass.rows, pass.gradients != nullptr}).run(pass);
+    std::vector<LookupMemory> lookups;
+    for (std::size_t i = 0; i < embeddings_.size(); ++i) {
+      if (pass.gradients != nullptr) throw std::logic_error("a table's gradient needs run_with");
+      ids_[i].resize(pass.rows * embeddings_[i]->ids_a_sample);
+      find_ids(i, pass.inputs, ids_[i]);
+      lookups.push_back({ids_[i].data(), nullptr});
+    }
+    run_with(pass, lookups);
   }
 
  private:
-  std::vector<LayerSpec> specs_;
+  Architecture architecture_;
+  std::vector<const LayerSpec*> embeddings_;
+  std::vector<std::vector<std::uint32_t>> ids_;
   std::map<std::pair<int, bool>, Network> networks_;
 };
 
@@ -123,8 +133,7 @@ class LayerModel final : public DeviceModel {
 
 std::unique_ptr<Model> make_layer_model(Options& options, const Shape& sample,
                                         VariableRegistry& variables) {
-  options.choice("loss", {"softmax_cross_entropy"}, "softmax_cross_entropy");
-  return std::make_unique<LayerModel>(read_layers(options, sample, variables));
+  return std::make_unique<LayerModel>(read_architecture(options, sample, variables));
 }
 
 }  // namespace easgd::worker

@@ -4,8 +4,7 @@
 
 namespace easgd::worker {
 
-/// The model that a config declares as a list of layers, under softmax cross-entropy. It is a
-/// `DeviceModel`.
+/// The model that a config declares as a list of layers. It is a `DeviceModel`.
 std::unique_ptr<Model> make_layer_model(Options& options, const Shape& sample,
                                         VariableRegistry& variables);
 

@@ -9,12 +9,14 @@ using protocol::Operation;
 ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
   const Settings& settings = plan.job().settings;
   const ElasticSettings& elastic = settings.elastic;
-  ExchangeSchedule schedule{.period = elastic.communication_period,
-                            .rate = static_cast<float>(plan.moving_rate()),
-                            .overlap = elastic.overlap,
-                            .in_rounds = elastic.is_synchronous() || settings.train.deterministic,
-                            .fixed_delay = settings.train.deterministic,
-                            .patience = settings.network.timeout + settings.network.lease};
+  ExchangeSchedule schedule{
+      .period = elastic.communication_period,
+      .rate = static_cast<float>(plan.moving_rate()),
+      .overlap = elastic.overlap,
+      .in_rounds = elastic.is_synchronous() || settings.train.deterministic,
+      .fixed_delay = settings.train.deterministic,
+      .patience = settings.network.timeout + settings.network.lease,
+      .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping)};
   switch (elastic.algorithm) {
     case Algorithm::kEasgd:
     case Algorithm::kEamsgd:
@@ -75,8 +77,9 @@ void Exchanger::took_snapshot() {
 
 void Exchanger::launch(bool wait) {
   if (stage_ != Stage::kFetching || !replica_->snapshot_arrived(wait)) return;
+  stamp_ = std::max(stamp_ + 1, job_step_);
   client_->start({schedule_.operation, staging_, schedule_.rate, false, schedule_.momentum, round_,
-                  center_copy_});
+                  center_copy_, replica_->rows().in_flight(), schedule_.row_damping, stamp_});
   stage_ = Stage::kTrading;
 }
 
@@ -96,7 +99,7 @@ void Exchanger::collect(bool wait) {
         schedule_.patience, [](const CenterView& v) { return !v.busy; });
     stall_ += Clock::now() - start;
   }
-  replica_->store_staging();
+  replica_->store_staging(stamp_, view.result.whole);
   stage_ = Stage::kReadyToApply;
   refused_ = refused_ || view.result.refused;
   // A worker that is cut off stays behind, and takes the center when it is back.
@@ -112,10 +115,14 @@ void Exchanger::complete() {
 
 void Exchanger::settle() {
   complete();
-  if (traded_at_ == steps_ || refused_) return;
-  replica_->pass({.snapshot = true});
-  took_snapshot();
-  complete();
+  // Rows that a shard's absence has held back go once an exchange has found it again.
+  for (int turn = 0;
+       turn < 2 && !refused_ && (traded_at_ != steps_ || replica_->rows().owes_rows()); ++turn) {
+    restore_rows(client_->view());
+    replica_->pass({.snapshot = true});
+    took_snapshot();
+    complete();
+  }
 }
 
 bool Exchanger::adopt_center() {
@@ -139,6 +146,15 @@ void Exchanger::donate() {
   collect(true);
   replica_->fetch_weights();
   refused_ = client_->run({Operation::kSeed, weights_}).refused || refused_;
+}
+
+bool Exchanger::restore_rows(const CenterView& view) {
+  if (!view.wants_rows || !replica_->rows().has_tables()) return false;
+  collect(true);
+  std::vector<std::vector<std::uint32_t>> numbers;
+  const std::vector<TableRows> tables = replica_->rows().traded_rows(numbers);
+  client_->run({.operation = Operation::kRestore, .tables = tables});
+  return true;
 }
 
 std::uint64_t Exchanger::enter_rounds() {

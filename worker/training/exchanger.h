@@ -18,6 +18,7 @@ struct ExchangeSchedule {
   /// An overlapped result is applied just before the next snapshot, however early it arrives.
   bool fixed_delay = false;
   Duration patience = std::chrono::seconds(300);  ///< For the others in a round.
+  float row_damping = 0.75F;
 };
 
 ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);
@@ -45,6 +46,11 @@ class Exchanger {
   bool pull(float* arena);
   /// Gives the weights to the shards that ask for them.
   void donate();
+
+  /// Gives the rows that it has traded to the shards that have restarted, if `view` shows any.
+  bool restore_rows(const CenterView& view);
+  /// About how many steps the run has done, by which a restarted shard tells newer rows from older.
+  void set_job_step(std::uint64_t step) { job_step_ = step; }
 
   /// Joins the rounds at the next that is open, and gives its number.
   std::uint64_t enter_rounds();
@@ -74,6 +80,8 @@ class Exchanger {
   std::uint64_t steps_ = 0;
   std::uint64_t traded_at_ = 0;
   std::uint64_t round_ = 0;
+  std::uint64_t job_step_ = 0;
+  std::uint64_t stamp_ = 0;
   bool refused_ = false;
   std::uint64_t exchanges_ = 0;
   Duration stall_{};

@@ -41,6 +41,7 @@ CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& rea
   const NetworkSettings& network = job_.settings.network;
   return client_->require(awaited, network.timeout + network.lease, [&](const CenterView& view) {
     if (view.wants_weights && presence_.has_weights && !is_spoilt()) exchanger_.donate();
+    exchanger_.restore_rows(view);
     return ready(view);
   });
 }
@@ -67,7 +68,7 @@ bool Member::join() {
   presence_ = {.generation = view.generation, .work = view.rank_work, .orders = view.state};
   client_->announce(presence_, true);
   if (!adopt_center()) return false;
-  if (job_.settings.elastic.algorithm == Algorithm::kIndependent && view.rank_work.steps > 0) {
+  if (job_.settings.elastic.trades_only_once() && view.rank_work.steps > 0) {
     log::warning(
         fmt::format("this rank's earlier {} steps were never averaged, and are lost, though they "
                     "count towards the budget",
@@ -143,9 +144,12 @@ bool Member::may_step() {
       reseed();
     } else if (view.wants_weights) {
       exchanger_.donate();
+    } else if (exchanger_.restore_rows(view)) {
+      continue;
     } else if (presence_.work.steps < step_limit(view)) {
       enter_rounds();
       replica_.set_rate_factor(rate_factor(view));
+      exchanger_.set_job_step(presence_.orders.earlier.steps + job_step_);
       if (presence_.work.steps == steps_at_join_) first_step_at_ = Clock::now();
       return true;
     } else if (view.budget_dealt && presence_.round != 0) {
@@ -280,7 +284,7 @@ ExitCode Member::finish(bool take_center) {
     report(true);
     // A round would make a worker that leaves by itself wait for the others.
     if (!is_spoilt() && !(alone && exchanger_.schedule().in_rounds)) exchanger_.settle();
-    if (alone && job_.settings.elastic.algorithm == Algorithm::kIndependent)
+    if (alone && job_.settings.elastic.trades_only_once())
       log::warning("leaving before the average, so this worker's steps are lost");
     save_state();
     wire_bytes_ = client_->view().wire_bytes;

@@ -1,7 +1,6 @@
 #include "worker/training/rank.h"
 
 #include "easgd/base/random.h"
-#include "worker/models/device_model.h"
 
 namespace easgd::worker {
 namespace {
@@ -24,6 +23,7 @@ Rank::Rank(kernels::Device& device, std::unique_ptr<Model> model, const Descent&
     : device_(&device),
       shape_(shape),
       model_(std::move(model)),
+      device_model_(dynamic_cast<DeviceModel*>(model_.get())),
       descent_(&descent),
       weights_(device, shape.arena_size, first),
       staging_(device, shape.arena_size, first),
@@ -41,24 +41,47 @@ Rank::Rank(kernels::Device& device, std::unique_ptr<Model> model, const Descent&
              center_copy(),     slots_,      squared_norm_.data()};
   if (!model_) return;
   prepare_model(*model_, device, shape.rows, true);
+  if (device_model_ != nullptr) lookups_ = device_model_->lookups();
+  for (const Lookup& lookup : lookups_) {
+    const std::size_t ids = shape.rows * lookup.ids_a_sample;
+    ends_.push_back(
+        {ends_.back().ids + ids, ends_.back().values + shape.ranks * ids * lookup.width});
+  }
+  row_gradients_ = {device, ends_.back().values};
   while (inputs_.size() < (device.shares_host_memory() ? 1 : kStepsAhead)) add_input();
 }
 
 void Rank::add_input() {
-  const std::size_t bytes = samples_offset() + shape_.rows * shape_.sample_size * sizeof(float);
+  const std::size_t bytes =
+      ids_offset() +
+      ends_.back().ids * (sizeof(std::uint32_t) + shape_.ranks * sizeof(kernels::RowUse));
   inputs_.push_back({{*device_, bytes}, device_->make_event(), device_->make_event()});
   Input& made = inputs_.back();
   const Input::View view = view_of(made.block.device());
   const Pass batch{shape_.rows,           view.samples, view.labels,
                    weights_.device(),     gradients(),  &view.scalars->random_key,
                    &sums_.device()->score};
-  made.backpropagate = device_->repeatable([this, batch] { model_->run(batch); });
+  for (std::size_t table = 0; table < lookups_.size(); ++table) {
+    const auto ids = ids_in(made.block.device(), table);
+    const auto uses = uses_in(made.block.device(), table);
+    float* values = row_gradients_.data() + ends_[table].values;
+    made.lookups.push_back(
+        {ids.data(), values + shape_.index * ids.size() * lookups_[table].width});
+    made.rows.push_back({lookups_[table].variable, uses.data(), uses.size(), values});
+  }
+  made.backpropagate = device_->repeatable([this, batch, lookups = std::span(made.lookups)] {
+    if (lookups.empty()) return model_->run(batch);
+    if (shape_.ranks > 1) device_->clear(row_gradients_.data(), row_gradients().size_bytes());
+    device_model_->run_with(batch, lookups);
+  });
   if (!descent_->is_replayable()) return;
   const StepTime live{.live_rates = &view.scalars->rates};
   for (const ElasticPass elastic :
        {ElasticPass{false, false}, {true, false}, {false, true}, {true, true}}) {
-    made.updates.at(index_of(elastic)) = device_->repeatable(
-        [this, live, elastic] { descent_->run(*device_, memory_, live, elastic); });
+    made.updates.at(index_of(elastic)) =
+        device_->repeatable([this, live, elastic, rows = std::span(made.rows)] {
+          descent_->run(*device_, memory_, live, elastic, rows);
+        });
   }
 }
 
@@ -66,18 +89,39 @@ std::size_t Rank::samples_offset() const {
   return kLine + (shape_.rows * sizeof(std::int32_t) + kLine - 1) / kLine * kLine;
 }
 
+std::size_t Rank::ids_offset() const {
+  return samples_offset() + shape_.rows * shape_.sample_size * sizeof(float);
+}
+
+std::span<std::uint32_t> Rank::ids_in(std::byte* block, std::size_t table) const {
+  auto* ids = reinterpret_cast<std::uint32_t*>(block + ids_offset());
+  return {ids + ends_[table].ids, ids + ends_[table + 1].ids};
+}
+
+std::span<kernels::RowUse> Rank::uses_in(std::byte* block, std::size_t table) const {
+  auto* uses = reinterpret_cast<kernels::RowUse*>(block + ids_offset() +
+                                                  ends_.back().ids * sizeof(std::uint32_t));
+  return {uses + shape_.ranks * ends_[table].ids, uses + shape_.ranks * ends_[table + 1].ids};
+}
+
 Rank::Input::View Rank::view_of(std::byte* block) const {
   return {reinterpret_cast<Input::Scalars*>(block), reinterpret_cast<std::int32_t*>(block + kLine),
           reinterpret_cast<float*>(block + samples_offset())};
 }
 
-void Rank::compute_gradients(Batches& batches, const StepTime& time) {
+void Rank::take_batch(Feed& feed, const StepTime& time) {
   ++turn_;
   const Input& next = input();
   if (!next.consumed->reached()) next.consumed->wait();
   const Input::View host = view_of(next.block.host().data());
   *host.scalars = {Random(shape_.seed, time.number).next(), descent_->rates(time)};
-  batches.next(host.samples, {host.labels, static_cast<std::size_t>(shape_.rows)});
+  feed.next(host.samples, {host.labels, static_cast<std::size_t>(shape_.rows)});
+  for (std::size_t table = 0; table < lookups_.size(); ++table)
+    device_model_->find_ids(table, host.samples, host_ids(table));
+}
+
+void Rank::compute_gradients() {
+  const Input& next = input();
 
   next.block.upload(Stream::kInput);
   next.uploaded->record(Stream::kInput);
@@ -87,7 +131,10 @@ void Rank::compute_gradients(Batches& batches, const StepTime& time) {
 }
 
 void Rank::measure_norm() {
-  device_->add_squares(gradients(), shape_.arena_size, &sums_.device()->squared_norms);
+  double* sum = &sums_.device()->squared_norms;
+  for (const auto [begin, end] : descent_->outside_tables())
+    device_->add_squares(gradients() + begin, end - begin, sum);
+  if (!lookups_.empty()) device_->add_squares(row_gradients_.data(), row_gradients().size(), sum);
   ++enqueued_.norms;
 }
 
@@ -95,7 +142,7 @@ void Rank::update(const StepTime& time, ElasticPass elastic, std::span<const Gra
   if (model_ && descent_->is_replayable()) {
     input().updates.at(index_of(elastic))();
   } else {
-    descent_->run(*device_, memory_, time, elastic, rows);
+    descent_->run(*device_, memory_, time, elastic, model_ ? input().rows : rows);
   }
   if (model_) input().consumed->record(Stream::kCompute);
 }

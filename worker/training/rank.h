@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "easgd/model.h"
 #include "easgd/optimizers/descent.h"
 #include "kernels/buffer.h"
-#include "worker/data/batches.h"
+#include "worker/data/feed.h"
+#include "worker/models/device_model.h"
 
 namespace easgd::worker {
 
@@ -18,6 +18,8 @@ struct RankShape {
   std::size_t sample_size = 0;
   int rows = 0;            ///< This rank's part of a batch.
   std::uint64_t seed = 0;  ///< For dropout.
+  std::size_t index = 0;
+  std::size_t ranks = 1;
 };
 
 /// What a replica's steps have measured, up to some step.
@@ -39,7 +41,17 @@ class Rank {
   Rank& operator=(const Rank&) = delete;
 
   /// It waits only if the device is still busy with the step three before this one.
-  void compute_gradients(Batches& batches, const StepTime& time);
+  void take_batch(Feed& feed, const StepTime& time);
+  /// The model's tables. Before `compute_gradients`, the caller fills each one's uses from the ids
+  /// of all ranks, end to end.
+  const std::vector<Lookup>& lookups() const { return lookups_; }
+  std::span<std::uint32_t> host_ids(std::size_t table) {
+    return ids_in(input().block.host().data(), table);
+  }
+  std::span<kernels::RowUse> host_uses(std::size_t table) {
+    return uses_in(input().block.host().data(), table);
+  }
+  void compute_gradients();
   void measure_norm();
   void update(const StepTime& time, kernels::ElasticPass elastic,
               std::span<const GradientRows> rows);
@@ -52,6 +64,8 @@ class Rank {
   const kernels::Mirror<float>& weights() const { return weights_; }
   const kernels::Mirror<float>& staging() const { return staging_; }
   float* gradients() const { return gradients_.data(); }
+  /// Those of all tables, with a row for each use.
+  std::span<float> row_gradients() const { return {row_gradients_.data(), ends_.back().values}; }
   /// Null without rho.
   float* center_copy() const { return center_copy_.data(); }
   /// One arena for each of the optimizer's slots, end to end.
@@ -73,11 +87,22 @@ class Rank {
     kernels::Mirror<std::byte> block;
     std::unique_ptr<kernels::Event> uploaded;
     std::unique_ptr<kernels::Event> consumed;
+    std::vector<LookupMemory> lookups;
+    std::vector<GradientRows> rows;
     std::function<void()> backpropagate;
     std::array<std::function<void()>, 4> updates;  ///< One for each `ElasticPass`.
   };
 
+  /// Where a table's share ends, and the next one's begins.
+  struct TableEnd {
+    std::size_t ids = 0;  ///< Of this rank.
+    std::size_t values = 0;
+  };
+
   void add_input();
+  std::size_t ids_offset() const;
+  std::span<std::uint32_t> ids_in(std::byte* block, std::size_t table) const;
+  std::span<kernels::RowUse> uses_in(std::byte* block, std::size_t table) const;
   std::size_t samples_offset() const;
   Input::View view_of(std::byte* block) const;
 
@@ -86,12 +111,16 @@ class Rank {
   kernels::Device* device_;
   RankShape shape_;
   std::unique_ptr<Model> model_;
+  DeviceModel* device_model_;  ///< The same, if it is one.
+  std::vector<Lookup> lookups_;
+  std::vector<TableEnd> ends_{{}};
   const Descent* descent_;
   std::size_t turn_ = 0;
 
   kernels::Mirror<float> weights_;
   kernels::Mirror<float> staging_;
   kernels::Buffer<float> gradients_;
+  kernels::Buffer<float> row_gradients_;
   kernels::Buffer<float> state_;
   kernels::Buffer<float> center_copy_;
   kernels::Buffer<double> squared_norm_;

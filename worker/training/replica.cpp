@@ -16,11 +16,15 @@ Replica::Replica(ReplicaSpec spec, DeviceGroup group)
     : group_(std::move(group)),
       arena_size_(spec.arena_size),
       descent_(spec.descent),
+      rows_(*descent_, ranks_, group_.collective.get()),
       staging_event_(group_.devices.front()->make_event()) {
   for (const auto& device : group_.devices) {
-    const RankShape shape{arena_size_, spec.sample_size,
+    const RankShape shape{arena_size_,
+                          spec.sample_size,
                           spec.samples_a_step / static_cast<int>(group_.devices.size()),
-                          spec.seeds.next()};
+                          spec.seeds.next(),
+                          ranks_.size(),
+                          group_.devices.size()};
     const Rank& rank = ranks_.emplace_back(*device, spec.make_model ? spec.make_model() : nullptr,
                                            *descent_, shape, ranks_.empty());
     weights_.push_back(rank.weights().device());
@@ -28,6 +32,8 @@ Replica::Replica(ReplicaSpec spec, DeviceGroup group)
     staging_.push_back(rank.staging().device());
     state_.push_back(rank.state());
     center_copies_.push_back(rank.center_copy());
+    row_gradients_.push_back(rank.row_gradients().data());
+    shifted_.push_back(nullptr);
   }
   if (spec.keeps_center_copy || descent_->rho() > 0)
     center_copy_ = {device(), arena_size_, kernels::Memory::kHost};
@@ -37,14 +43,44 @@ Replica::Replica(ReplicaSpec spec, DeviceGroup group)
 // Freeing memory waits for its device, which may be waiting for a failed one until the group ends.
 Replica::~Replica() { group_.collective.reset(); }
 
-void Replica::compute_gradients(Batches& batches) {
+void Replica::compute_gradients(Feed& feed) {
   begin_step();
-  for (Rank& rank : ranks_) rank.compute_gradients(batches, time_);
-  if (group_.collective) group_.collective->average(gradients_, arena_size_);
+  for (Rank& rank : ranks_) rank.take_batch(feed, time_);
+  sort_uses();
+  for (Rank& rank : ranks_) rank.compute_gradients();
+  if (group_.collective) {
+    for (const auto [begin, end] : descent_->outside_tables())
+      group_.collective->average(shifted(gradients_, begin), end - begin);
+    // Each rank has written its own samples' rows, and zeros for the others'.
+    if (const std::size_t count = ranks_.front().row_gradients().size(); count > 0)
+      group_.collective->average(row_gradients_, count);
+  }
   if (time_.number % kNormInterval == 1) ranks_.front().measure_norm();
 }
 
+void Replica::sort_uses() {
+  Rank& first = ranks_.front();
+  for (std::size_t table = 0; table < first.lookups().size(); ++table) {
+    const std::span<kernels::RowUse> uses = first.host_uses(table);
+    std::uint32_t position = 0;
+    for (Rank& rank : ranks_) {
+      for (const std::uint32_t id : rank.host_ids(table)) {
+        uses[position] = {id, position};
+        ++position;
+      }
+    }
+    std::sort(uses.begin(), uses.end(), [](kernels::RowUse a, kernels::RowUse b) {
+      return (std::uint64_t{a.row} << 32U | a.position) <
+             (std::uint64_t{b.row} << 32U | b.position);
+    });
+    for (std::size_t i = 1; i < ranks_.size(); ++i)
+      std::copy(uses.begin(), uses.end(), ranks_[i].host_uses(table).begin());
+    rows_.touch(first.lookups()[table].variable, uses);
+  }
+}
+
 void Replica::update(kernels::ElasticPass elastic, std::span<const GradientRows> rows) {
+  for (const GradientRows& each : rows) rows_.touch(each.variable, {each.uses, each.count});
   if (elastic.apply) hand_out_staging();
   for (Rank& rank : ranks_)
     rank.update(time_, {elastic.apply, elastic.snapshot && &rank == &ranks_.front()}, rows);
@@ -59,9 +95,12 @@ void Replica::pass(kernels::ElasticPass elastic) {
 }
 
 void Replica::send_snapshot() {
+  rows_.snapshot();
   staging_event_->record(Stream::kCompute);
   staging_event_->precede(Stream::kExchange);
-  ranks_.front().staging().download(Stream::kExchange);
+  for (const auto [begin, end] : descent_->traded())
+    ranks_.front().staging().download(Stream::kExchange, begin, end);
+  rows_.download(Stream::kExchange);
   staging_event_->record(Stream::kExchange);
 }
 
@@ -71,14 +110,18 @@ bool Replica::snapshot_arrived(bool wait) {
   return wait;
 }
 
-void Replica::store_staging() {
-  ranks_.front().staging().upload(Stream::kExchange);
+void Replica::store_staging(std::uint64_t stamp, bool whole) {
+  for (const auto [begin, end] : descent_->traded())
+    ranks_.front().staging().upload(Stream::kExchange, begin, end);
+  rows_.upload(Stream::kExchange, stamp, whole);
   staging_event_->record(Stream::kExchange);
 }
 
 void Replica::hand_out_staging() {
   staging_event_->precede(Stream::kCompute);
-  broadcast(staging_, arena_size_);
+  for (const auto [begin, end] : descent_->traded())
+    broadcast(shifted(staging_, begin), end - begin);
+  rows_.apply();
   hand_out_center_copy();
 }
 
@@ -114,6 +157,7 @@ void Replica::fetch_weights() {
 void Replica::store_weights() {
   ranks_.front().weights().upload(Stream::kCompute);
   broadcast(weights_, arena_size_);
+  rows_.adopt(weights().data());
   std::copy_n(weights().begin(), center_copy().size(), center_copy().begin());
   hand_out_center_copy();
   synchronize();
@@ -146,6 +190,11 @@ void Replica::reset_state() {
 
 void Replica::broadcast(std::span<float* const> arrays, std::size_t count) {
   if (group_.collective) group_.collective->broadcast(arrays, count);
+}
+
+std::span<float* const> Replica::shifted(std::span<float* const> arenas, std::size_t offset) {
+  for (std::size_t i = 0; i < arenas.size(); ++i) shifted_[i] = arenas[i] + offset;
+  return shifted_;
 }
 
 void Replica::synchronize() {

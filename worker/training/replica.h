@@ -7,7 +7,7 @@
 
 #include "easgd/base/random.h"
 #include "worker/training/device_choice.h"
-#include "worker/training/rank.h"
+#include "worker/training/row_trade.h"
 
 namespace easgd::worker {
 
@@ -36,7 +36,7 @@ class Replica {
 
   /// The schedule's, for the steps from here on.
   void set_rate_factor(double factor) { time_.rate_factor = factor; }
-  void compute_gradients(Batches& batches);
+  void compute_gradients(Feed& feed);
   /// In its place, once the caller has written `host_gradients`.
   void begin_step() { ++time_.number; }
   void update(kernels::ElasticPass elastic, std::span<const GradientRows> rows = {});
@@ -55,7 +55,10 @@ class Replica {
   /// Host memory. A snapshot arrives in it, and `store_staging` sends back what to apply.
   std::span<float> staging() const { return ranks_.front().staging().host(); }
   bool snapshot_arrived(bool wait);
-  void store_staging();
+  /// The arguments are the exchange's; see `RowTrade::upload`.
+  void store_staging(std::uint64_t stamp, bool whole);
+  /// The tables' part of an exchange.
+  RowTrade& rows() { return rows_; }
   /// Host memory for exchanges to keep the center in; it may be empty. Applying sends it on.
   std::span<float> center_copy() const {
     return {center_copy_.data(), center_copy_.data() != nullptr ? arena_size_ : 0};
@@ -79,6 +82,8 @@ class Replica {
 
  private:
   void broadcast(std::span<float* const> arrays, std::size_t count);
+  std::span<float* const> shifted(std::span<float* const> arenas, std::size_t offset);
+  void sort_uses();
   void hand_out_staging();
   void hand_out_center_copy();
   void send_snapshot();
@@ -89,12 +94,15 @@ class Replica {
   const Descent* descent_;
   kernels::Buffer<float> center_copy_;
   std::deque<Rank> ranks_;
+  RowTrade rows_;
   // Each rank's array, for the collective.
   std::vector<float*> weights_;
   std::vector<float*> gradients_;
   std::vector<float*> staging_;
   std::vector<float*> state_;
   std::vector<float*> center_copies_;
+  std::vector<float*> row_gradients_;
+  std::vector<float*> shifted_;
   std::unique_ptr<kernels::Event> staging_event_;
   StepTime time_{.number = 0};
 };

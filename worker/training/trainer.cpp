@@ -3,19 +3,14 @@
 #include <fmt/core.h>
 
 #include "easgd/base/log.h"
-#include "easgd/base/random.h"
 #include "worker/training/member.h"
 
 namespace easgd::worker {
 
-ExitCode train(Recipe& recipe, const Dataset& data, const std::optional<RunDirectory>& run,
+ExitCode train(Recipe& recipe, Feed& feed, const std::optional<RunDirectory>& run,
                const std::function<bool()>& should_stop) {
   const Job& job = recipe.job();
   const std::size_t rank = job.roles.rank_of(job.task).value();
-  const std::uint64_t seed = job.settings.train.seed;
-  // Without a number of workers to slice by, each goes through all the data in an order of its own.
-  Batches batches = job.roles.is_open ? Batches(data, Random(seed, rank).next(), 0, 1)
-                                      : Batches(data, seed, rank, job.roles.trainer_count());
   Replica replica(recipe.replica_spec(rank),
                   open_devices(recipe.device(), job.settings.network.timeout));
   if (!recipe.device().warning.empty()) log::warning(recipe.device().warning);
@@ -23,10 +18,10 @@ ExitCode train(Recipe& recipe, const Dataset& data, const std::optional<RunDirec
                         replica.device().description(), recipe.describe()));
 
   Member member(recipe, replica, run,
-                {should_stop, [&](std::uint64_t samples) { batches.seek(samples); }});
+                {should_stop, [&](std::uint64_t samples) { feed.seek(samples); }});
   try {
     while (member.may_step()) {
-      replica.compute_gradients(batches);
+      replica.compute_gradients(feed);
       member.step();
     }
     return member.finish();

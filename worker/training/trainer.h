@@ -10,7 +10,7 @@ namespace easgd::worker {
 
 /// Trains a config's model as a member of its job, until that ends or `should_stop` says so.
 /// Throws Error.
-ExitCode train(Recipe& recipe, const Dataset& data, const std::optional<RunDirectory>& run,
+ExitCode train(Recipe& recipe, Feed& feed, const std::optional<RunDirectory>& run,
                const std::function<bool()>& should_stop);
 
 }  // namespace easgd::worker

@@ -1,0 +1,44 @@
+#include "cli/model_files.h"
+
+#include <filesystem>
+
+#include "easgd/config/document.h"
+#include "easgd/config/node.h"
+
+namespace easgd::cli {
+
+void adopt_preprocessing(const worker::SavedModel& model, Options& data) {
+  const Options saved = model.preprocessing();
+  for (const std::string& key : worker::Data::preprocessing_keys()) {
+    const config::Node* value = saved.node().find(key);
+    const config::Node* own = data.node().find(key);
+    // These say where a file has things, which may differ from the training files.
+    const bool is_layout = key == "columns" || key == "label" || key == "image" || key == "missing";
+    if (is_layout && own != nullptr) continue;
+    if (value != nullptr) {
+      config::assign(data, key + "=" + config::to_json(*value));
+    } else if (key == "normalize") {
+      config::assign(data, "normalize=none");
+    } else if (own != nullptr) {
+      config::assign(data, key + "=null");
+    }
+  }
+}
+
+VariableRegistry tensors_of(const std::string& path) {
+  const auto file = open_safetensors(path);
+  VariableRegistry tensors;
+  for (const std::string& name : file->names())
+    tensors.get_variable(name, file->describe(name).shape);
+  return tensors;
+}
+
+void refuse_overwriting(const std::string& output, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(output, input, absent))
+      throw InputError("-o " + output + " would replace an input; name another file");
+  }
+}
+
+}  // namespace easgd::cli

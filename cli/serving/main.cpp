@@ -1,0 +1,157 @@
+#include <fmt/core.h>
+#include <httplib.h>
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <thread>
+
+#include "cli/serving/predictor.h"
+#include "cli/serving/usage.h"
+#include "easgd/base/file.h"
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+#include "worker/plugins.h"
+
+namespace easgd::cli {
+namespace {
+
+constexpr const char* kPage =
+#include <serving_page.inc>
+    ;
+constexpr const char* kJson = "application/json";
+
+void refuse(httplib::Response& response, int status, const std::string& reason) {
+  response.status = status;
+  response.set_content(nlohmann::json{{"error", reason}}.dump(
+                           -1, ' ', false, nlohmann::json::error_handler_t::replace),
+                       kJson);
+}
+
+/// The limit is on the bytes as they are after any decompression.
+void predict(Predictor& predictor, std::size_t limit, const httplib::Request& request,
+             httplib::Response& response, const httplib::ContentReader& read) {
+  std::string body;
+  bool is_too_long = request.get_header_value<std::uint64_t>("Content-Length") > limit;
+  const auto keep = [&](const char* bytes, std::size_t count) {
+    is_too_long = is_too_long || body.size() + count > limit;
+    if (!is_too_long) body.append(bytes, count);
+    return !is_too_long;
+  };
+  int parts = 0;
+  const bool has_body =
+      request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
+  const bool whole =
+      !has_body || (request.is_multipart_form_data()
+                        ? read([&](const auto& /*part*/) { return ++parts == 1; }, keep)
+                        : read(keep));
+  if (!whole) response.set_header("Connection", "close");
+  if (is_too_long)
+    return refuse(response, 413,
+                  "the request is over the limit of " + format_bytes(static_cast<double>(limit)));
+  if (!whole)
+    return refuse(response, 400,
+                  parts > 1 ? "send one file at a time" : "the request's body cannot be read");
+  try {
+    response.set_content(predictor.answer(body), kJson);
+  } catch (const InputError& failure) {
+    refuse(response, 400, failure.what());
+  }
+}
+
+void add_routes(httplib::Server& server, Predictor& predictor, std::size_t limit) {
+  using Request = const httplib::Request&;
+  using Response = httplib::Response&;
+  server.set_default_headers(
+      {{"X-Content-Type-Options", "nosniff"},
+       {"Content-Security-Policy",
+        "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+        "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"}});
+  server.Get("/", [](Request, Response response) {
+    response.set_content(kPage, "text/html; charset=utf-8");
+  });
+  server.Get("/healthz",
+             [](Request, Response response) { response.set_content(R"({"status":"ok"})", kJson); });
+  server.Get("/model", [&](Request, Response response) {
+    response.set_content(predictor.describe(), kJson);
+  });
+  server.Get("/predict", [](Request, Response response) {
+    response.set_header("Allow", "POST");
+    refuse(response, 405, "POST an image or JSON here");
+  });
+  server.Post("/predict", [&predictor, limit](Request request, Response response,
+                                              const httplib::ContentReader& read) {
+    predict(predictor, limit, request, response, read);
+  });
+  // Before the library would read a body of any length for a route that there is not.
+  server.set_pre_routing_handler([](Request request, Response response) {
+    if (request.method == "GET" || request.method == "HEAD" ||
+        (request.method == "POST" && request.path == "/predict"))
+      return httplib::Server::HandlerResponse::Unhandled;
+    response.set_header("Connection", "close");
+    response.status = request.path == "/predict" ? 405 : 404;
+    return httplib::Server::HandlerResponse::Handled;
+  });
+  server.set_error_handler([](Request, Response response) {
+    if (response.body.empty())
+      refuse(response, response.status,
+             "the routes are GET /, GET /healthz, GET /model and POST /predict");
+  });
+  server.set_payload_max_length(limit);
+}
+
+ExitCode serve_model(const std::vector<std::string>& arguments) {
+  const auto flags = Flags::parse(serve_usage(), arguments);
+  if (!flags) return ExitCode::kFinished;
+  const std::string host = flags->text("host").value_or("127.0.0.1");
+  const int asked = flags->integer("port", 0, 65535).value_or(8080);
+  const std::size_t limit =
+      static_cast<std::size_t>(flags->integer("max-upload-mib", 1, 64).value_or(16)) << 20U;
+  Registries registries = Registries::built_in();
+  for (const std::string& path : flags->texts("plugin"))
+    worker::load_plugin(absolute_path(path), registries);
+  Predictor predictor(flags->operand(), registries);
+
+  // No handler may run on a thread that is inside oneDNN, so the signals are waited for.
+  sigset_t stops;
+  ::sigemptyset(&stops);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) ::sigaddset(&stops, number);
+  ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+
+  httplib::Server server;
+  add_routes(server, predictor, limit);
+  // The library's own options would let a second server take half of this one's requests.
+  server.set_socket_options([](int socket) {
+    const int on = 1;
+    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  });
+  server.set_tcp_nodelay(true);
+  // A connection holds a thread, and one that was refused may have a body left unread.
+  server.set_keep_alive_max_count(1);
+  server.set_keep_alive_timeout(2);
+  errno = 0;
+  const int port = asked == 0                         ? server.bind_to_any_port(host)
+                   : server.bind_to_port(host, asked) ? asked
+                                                      : -1;
+  if (port < 0) {
+    throw InputError(fmt::format(
+        "cannot listen on {} port {}: {}; choose another with --host or --port", host, asked,
+        errno == EADDRINUSE || errno == EACCES ? describe_errno(errno)
+                                               : "it is no address of this machine"));
+  }
+  const std::jthread listening([&] { server.listen_after_bind(); });
+  while (!server.is_running()) std::this_thread::yield();
+  fmt::print("Serving {} at http://{}:{}/\n", flags->operand(),
+             host.find(':') == std::string::npos ? host : "[" + host + "]", port);
+  std::fflush(stdout);
+  int number = 0;
+  ::sigwait(&stops, &number);
+  server.stop();
+  return number == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
+}
+
+}  // namespace
+}  // namespace easgd::cli
+
+int main(int argc, char** argv) {
+  return easgd::run_program([&] { return easgd::cli::serve_model({argv + 1, argv + argc}); });
+}

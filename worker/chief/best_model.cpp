@@ -1,0 +1,59 @@
+#include "worker/chief/best_model.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <xxhash.h>
+
+#include <cmath>
+
+#include "easgd/base/log.h"
+#include "easgd/config/node.h"
+
+namespace easgd::worker {
+
+BestModel::BestModel(const Plan& plan, const std::optional<RunDirectory>& run)
+    : run_(run),
+      metric_(plan.job().settings.checkpoint.best),
+      variables_(plan.layout().variables()),
+      metadata_(plan.metadata()) {
+  // Hosts may keep the same files in different places.
+  const config::Node* data = plan.job().config.node().find("data");
+  std::string measured_on;
+  for (const auto& [key, value] : data != nullptr ? config::flatten(*data) : Metadata()) {
+    if (key.find("eval") != std::string::npos)
+      measured_on += value.substr(value.rfind('/') + 1) + "\n";
+  }
+  metadata_["best_by"] =
+      fmt::format("{} on {:08x}", metric_, XXH32(measured_on.data(), measured_on.size(), 0));
+}
+
+std::optional<double> BestModel::stored_score() const {
+  try {
+    Metadata stored = read_metadata(run_->best_file());
+    if (stored["best_by"] == metadata_.at("best_by"))
+      return std::strtod(stored["best_score"].c_str(), nullptr);
+  } catch (const InputError&) {
+  }
+  return std::nullopt;
+}
+
+void BestModel::offer(const Evaluation& score, std::uint64_t steps, const float* center) {
+  const double value = metric_ == "loss"  ? score.loss
+                       : metric_ == "auc" ? score.auc.value_or(NAN)
+                                          : score.accuracy;
+  if (!run_ || metric_ == "none" || !std::isfinite(value)) return;
+  const Descriptor lock(::open(run_->checkpoints().c_str(), O_RDONLY | O_CLOEXEC));
+  ::flock(lock.get(), LOCK_EX);
+  const auto best = stored_score();
+  if (best && (metric_ == "loss" ? value >= *best : value <= *best)) return;
+  metadata_["best_score"] = fmt::format("{}", value);
+  metadata_["steps"] = std::to_string(steps);
+  try {
+    save_tensors(run_->best_file(), variables_, center, metadata_);
+  } catch (const Error& failure) {
+    log::warning(std::string("the best model was not saved: ") + failure.what());
+  }
+}
+
+}  // namespace easgd::worker

@@ -1,0 +1,344 @@
+#include "worker/data/data.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "easgd/base/text.h"
+#include "easgd/config/document.h"
+#include "easgd/config/node.h"
+#include "easgd/config/reading.h"
+#include "easgd/variables/placement.h"
+#include "worker/data/batches.h"
+#include "worker/data/stream.h"
+
+namespace easgd::worker {
+namespace {
+
+/// Records that would take more memory than this are streamed.
+constexpr double kMostToLoad = 256 << 20;
+/// What a shuffle buffer takes by default.
+constexpr std::size_t kShuffleFloats = std::size_t{8} << 20U;
+
+const char* key_of(Split split) { return split == Split::kTrain ? "train" : "eval"; }
+
+/// A feed of stored samples as the model takes them.
+class Prepared final : public Feed {
+ public:
+  /// `data` is what the feed reads, if it is in memory.
+  Prepared(std::unique_ptr<const Dataset> data, std::unique_ptr<Feed> feed, Preparation preparation,
+           std::uint64_t seed)
+      : data_(std::move(data)),
+        feed_(std::move(feed)),
+        preparation_(std::move(preparation)),
+        seed_(seed),
+        stored_(element_count(preparation_.stored_shape())) {}
+
+  void seek(std::uint64_t samples) override { feed_->seek(position_ = samples); }
+
+  void next(float* inputs, std::span<std::int32_t> labels) override {
+    const bool in_place = !preparation_.moves_pixels();
+    if (in_place) feed_->next(inputs, labels);
+    if (preparation_.does_nothing()) return;
+    const std::size_t size = element_count(preparation_.shape());
+    for (std::size_t row = 0; row < labels.size(); ++row, inputs += size) {
+      if (!in_place) feed_->next(stored_.data(), labels.subspan(row, 1));
+      Random random(seed_, position_++);
+      preparation_.apply(in_place ? inputs : stored_.data(), inputs, &random);
+    }
+  }
+
+ private:
+  std::unique_ptr<const Dataset> data_;
+  std::unique_ptr<Feed> feed_;
+  Preparation preparation_;
+  std::uint64_t seed_;
+  std::uint64_t position_ = 0;
+  std::vector<float> stored_;
+};
+
+/// Gathers prepared samples into batches for a scan.
+class Batcher {
+ public:
+  Batcher(const Preparation& preparation, int rows, const std::function<void(const Batch&)>& visit)
+      : stored(element_count(preparation.stored_shape())),
+        preparation_(preparation),
+        rows_(rows),
+        size_(element_count(preparation.shape())),
+        visit_(visit),
+        inputs_(rows_ * size_) {}
+
+  /// Takes what is in `stored`.
+  void add(std::int32_t label, const std::string& file = {}) {
+    preparation_.apply(stored.data(), &inputs_[labels_.size() * size_], nullptr);
+    labels_.push_back(label);
+    if (!file.empty()) files_.push_back(file);
+    if (labels_.size() == rows_) flush();
+  }
+
+  void flush() {
+    if (!labels_.empty())
+      visit_({static_cast<int>(labels_.size()), inputs_.data(), labels_.data(), files_});
+    labels_.clear();
+    files_.clear();
+  }
+
+  std::vector<float> stored;
+
+ private:
+  const Preparation& preparation_;
+  std::size_t rows_;
+  std::size_t size_;
+  const std::function<void(const Batch&)>& visit_;
+  std::vector<float> inputs_;
+  std::vector<std::int32_t> labels_;
+  std::vector<std::string> files_;
+};
+
+}  // namespace
+
+std::string format_of(const std::string& path) {
+  const std::string extension = extension_of(path);
+  const std::string name = lower_case(path.substr(path.rfind('/') + 1));
+  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  if (extension == ".npz" || extension == ".npy") return "numpy";
+  if (extension == ".csv" || extension == ".tsv" || extension == ".txt" || extension == ".data")
+    return "csv";
+  if (has(".tfrec") || has(".record")) return "tfrecord";
+  return extension == ".bin" ? "cifar" : has("idx") && has("ubyte") ? "idx" : "images";
+}
+
+Data::Data(Options options, const DataRegistry& registry, const Shape& input, Labels::Kind labels,
+           std::size_t workers, bool is_strict)
+    : options_(std::move(options)), reading_{.labels = labels, .workers = workers} {
+  const bool guesses = !options_.has("format") && options_.has("train");
+  const std::vector<std::string> paths =
+      guesses ? options_.paths("train") : std::vector<std::string>();
+  factory_ = registry.at(
+      options_.choice("format", registry.names(),
+                      paths.empty() ? std::nullopt : std::optional(format_of(paths.front()))));
+  source_ = make_source();
+  for (const char* key : {"class_names", "normalize", "size", "crop", "pad", "flip"})
+    options_.has(key);
+  const bool has_files = dynamic_cast<FileSource*>(source_.get()) != nullptr;
+  const std::vector<std::string> train =
+      has_files ? options_.paths("train") : std::vector<std::string>();
+  const bool is_marked = std::any_of(train.begin(), train.end(), names_a_worker);
+  by_worker_ = has_files && options_.choice("split", {"shared", "by_worker"},
+                                            is_marked ? "by_worker" : "shared") == "by_worker";
+  if (options_.has("samples")) train_samples_ = options_.integer("samples", Range::at_least(1));
+  if (records() != nullptr) {
+    if (!config::is_auto(options_, "stream"))
+      streams_ = config::or_words("auto", [&] { return options_.flag("stream", false); });
+    if (options_.has("shuffle_buffer"))
+      shuffle_buffer_ = options_.integer("shuffle_buffer", {1, 1e9});
+  }
+  if (is_strict) options_.reject_unknown();
+
+  if (columns() != nullptr && columns()->all().empty()) settle_source();
+  if (columns() != nullptr && columns()->numbers() < columns()->sample_size() &&
+      records()->scale() != 1)
+    options_.fail("divide_by", "cannot go with categorical columns; use `normalize`");
+  reading_.image_shape = find_stored_shape(input);
+  source_ = make_source();
+  preparation_.emplace(options_, reading_.image_shape, columns());
+}
+
+std::unique_ptr<DataSource> Data::make_source(std::optional<std::size_t> worker) const {
+  std::unique_ptr<DataSource> source = factory_(options_);
+  Reading reading = reading_;
+  reading.worker = worker;
+  if (auto* files = dynamic_cast<FileSource*>(source.get())) files->want(reading);
+  return source;
+}
+
+void Data::settle_source() {
+  auto* files = dynamic_cast<FileSource*>(source_.get());
+  if (files == nullptr) return;
+  config::blame(options_, "train", [&] { files->settle(options_); });
+  source_ = make_source();
+}
+
+Shape Data::find_stored_shape(const Shape& input) {
+  auto* files = dynamic_cast<FileSource*>(source_.get());
+  const bool has_size = options_.has("size");
+  const bool is_told =
+      columns() == nullptr && !input.empty() && (has_size || !options_.has("crop"));
+  Shape shape = is_told ? input
+                : files != nullptr
+                    ? config::blame(options_, "train", [&] { return files->sample_shape(); })
+                    : source_->outline().sample_shape;
+  if (shape.size() < 2) return shape;
+  if (!input.empty()) {  // The model says how many channels.
+    shape.resize(2);
+    if (input.size() > 2) shape.insert(shape.end(), input.begin() + 2, input.end());
+  }
+  if (!has_size && options_.has("crop"))
+    config::assign(options_, "size=" + format_shape({shape[0], shape[1]}));
+  if (options_.has("size")) std::copy_n(read_sides(options_, "size").begin(), 2, shape.begin());
+  return shape;
+}
+
+void Data::check_fits(const Shape& input) const {
+  const bool is_flat = columns() != nullptr && columns()->numbers() == columns()->sample_size();
+  if (is_flat ? element_count(input) == columns()->numbers() : same_samples(input, sample_shape()))
+    return;
+  options_.fail(
+      "",
+      fmt::format(
+          "its samples are {}, but the model takes {}; name matching data, or correct model.input",
+          format_shape(sample_shape()), format_shape(input)));
+}
+
+void Data::survey() {
+  settle_source();
+  if (records() != nullptr && reading_.labels == Labels::Kind::kClasses &&
+      !options_.has("class_names")) {
+    config::blame(options_, "train", [&] { find_class_names(); });
+    source_ = make_source();
+  }
+  if (!preparation_->needs_statistics()) return;
+  measure_statistics();
+  preparation_.emplace(options_, reading_.image_shape, columns());
+}
+
+void Data::expect_classes(int classes) {
+  classes_ = classes;
+  if (!options_.has("class_names")) return;
+  const std::vector<std::string> names = options_.texts("class_names");
+  if (std::ssize(names) == classes) return;
+  options_.fail(
+      "class_names",
+      classes == 0
+          ? "has no meaning under squared_error"
+          : fmt::format("there are {} names ({}), but the model has {} classes; make the last "
+                        "layer's units match, or merge labels with data.label_map",
+                        names.size(), some_of(names), classes));
+}
+
+std::size_t Data::train_samples() {
+  if (!train_samples_) {
+    const auto count = [&] { return source_->outline().samples; };
+    train_samples_ = options_.has("train") ? config::blame(options_, "train", count) : count();
+  }
+  return *train_samples_;
+}
+
+bool Data::streams(DataSource& source, Split split) const {
+  auto* records = dynamic_cast<RecordSource*>(&source);
+  if (records == nullptr) return false;
+  return config::blame(options_, key_of(split), [&] {
+    records->check(split);
+    return streams_ ? *streams_ : records->estimate_bytes(split) > kMostToLoad;
+  });
+}
+
+Dataset Data::load(DataSource& source, Split split) const {
+  const bool has_files = dynamic_cast<FileSource*>(&source) != nullptr;
+  Dataset data = has_files
+                     ? config::blame(options_, key_of(split), [&] { return source.load(split); })
+                     : source.load(split);
+  const Shape& stored = preparation_->stored_shape();
+  if (!same_samples(data.sample_shape, stored)) {
+    const Shape& own = data.sample_shape;
+    const bool is_turned = own.size() == 3 && stored == Shape{own[1], own[2], own[0]};
+    options_.fail(key_of(split),
+                  fmt::format("its samples are {}, but the model takes {}; {}", format_shape(own),
+                              format_shape(stored),
+                              is_turned ? "set data.channels_first: true"
+                                        : "name matching data, or correct model.input"));
+  }
+  const std::size_t values = data.bytes.size() + data.floats.size();
+  if (data.size() == 0 || values != data.size() * element_count(stored) ||
+      (!data.bytes.empty() && !data.floats.empty())) {
+    options_.fail("format", fmt::format("this source gave {} values for {} samples of {}", values,
+                                        data.size(), format_shape(stored)));
+  }
+  if (reading_.labels == Labels::Kind::kClasses && classes_ > 0) check_labels(data, classes_);
+  if (reading_.labels == Labels::Kind::kNumbers && !has_files) {
+    for (std::int32_t& label : data.labels)
+      label = std::bit_cast<std::int32_t>(static_cast<float>(label));
+  }
+  return data;
+}
+
+std::unique_ptr<Feed> Data::feed(Slice slice, std::uint64_t seed, std::size_t batch_size) const {
+  std::unique_ptr<DataSource> source =
+      make_source(by_worker_ ? std::optional(slice.rank) : std::nullopt);
+  const std::uint64_t own_seed = Random(seed, slice.rank).next();
+  if (by_worker_ || slice.count == 0) {  // It goes through all that it has, in an order of its own.
+    slice = {};
+    seed = own_seed;
+  }
+  const bool streamed = streams(*source, Split::kTrain);
+  const std::stop_source stop;
+  std::unique_ptr<const Dataset> data;
+  std::unique_ptr<Feed> feed;
+  if (streamed) {
+    const std::size_t rows =
+        shuffle_buffer_.value_or(kShuffleFloats / element_count(preparation_->stored_shape()) + 1);
+    feed = std::make_unique<Stream>(
+        std::unique_ptr<RecordSource>(static_cast<RecordSource*>(source.release())), seed, slice,
+        rows, stop.get_token());
+  } else {
+    data = std::make_unique<Dataset>(load(*source, Split::kTrain));
+    feed = std::make_unique<Batches>(*data, seed, slice.rank, slice.count);
+  }
+  feed = std::make_unique<Prepared>(std::move(data), std::move(feed), *preparation_, own_seed);
+  // A plain copy from memory costs less than handing a batch from one thread to another.
+  if (!streamed && !preparation_->moves_pixels()) return feed;
+  return read_ahead(std::move(feed), element_count(sample_shape()), batch_size, stop);
+}
+
+Scan Data::scan(Split split, bool keep) const {
+  const std::shared_ptr<DataSource> source = make_source();
+  if (!streams(*source, split) && (keep || records() == nullptr)) {
+    return [data = std::make_shared<Dataset>(load(*source, split)), preparation = *preparation_](
+               int rows, const auto& visit) {
+      Batcher batcher(preparation, rows, visit);
+      for (std::size_t index = 0; index < data->size(); ++index) {
+        read_sample(*data, index, batcher.stored.data());
+        batcher.add(data->labels[index]);
+      }
+      batcher.flush();
+    };
+  }
+  const auto records = std::static_pointer_cast<RecordSource>(source);
+  return [records,
+          paths = config::blame(options_, key_of(split), [&] { return records->files(split); }),
+          preparation = *preparation_](int rows, const auto& visit) {
+    Batcher batcher(preparation, rows, visit);
+    records->each_record(paths, [&](RecordReader& reader) {
+      const std::int32_t label = records->take(reader, batcher.stored.data());
+      for (float& value : batcher.stored) value *= records->scale();
+      batcher.add(label, records->has_one_record_a_file() ? reader.place() : "");
+      return true;
+    });
+    batcher.flush();
+  };
+}
+
+const std::vector<std::string>& Data::preprocessing_keys() {
+  static const std::vector<std::string> keys{
+      "divide_by",      "normalize", "size",    "crop",    "numeric", "categorical", "lists",
+      "list_separator", "log",       "missing", "columns", "label",   "image"};
+  return keys;
+}
+
+std::string Data::preprocessing_json() const {
+  std::vector<std::string> entries;
+  for (const std::string& key : preprocessing_keys()) {
+    const config::Node* node = options_.node().find(key);
+    const bool is_set = node != nullptr && node->kind != config::Node::Kind::kNull &&
+                        (key != "normalize" || node->scalar != "none");
+    // A plug-in's keys of the same names mean what it likes.
+    const bool is_ours = dynamic_cast<FileSource*>(source_.get()) != nullptr ||
+                         key == "divide_by" || key == "normalize" || key == "size" || key == "crop";
+    if ((is_set && is_ours) || key == "divide_by")
+      entries.push_back(fmt::format("\"{}\": {}", key, is_set ? config::to_json(*node) : "1"));
+  }
+  return "{" + join(entries) + "}";
+}
+
+}  // namespace easgd::worker

@@ -1,0 +1,161 @@
+#include "worker/training/row_trade.h"
+
+#include <algorithm>
+
+namespace easgd::worker {
+
+RowTrade::RowTrade(const Descent& descent, std::deque<Rank>& ranks, kernels::Collective* collective)
+    : ranks_(&ranks), collective_(collective) {
+  for (const std::size_t index : descent.sparse_tables()) {
+    const Variable& variable = descent.variables()[index];
+    const auto rows = static_cast<std::size_t>(variable.shape[0]);
+    tables_.push_back({.index = index,
+                       .variable = &variable,
+                       .width = variable.size / rows,
+                       .known = std::vector<float>(variable.size),
+                       .stamps = std::vector<std::uint64_t>(rows),
+                       .is_touched = std::vector<bool>(rows),
+                       .is_held_back = std::vector<bool>(rows)});
+  }
+}
+
+void RowTrade::adopt(const float* arena) {
+  for (Table& table : tables_) {
+    std::copy_n(table.variable->in(arena), table.known.size(), table.known.begin());
+    std::fill(table.stamps.begin(), table.stamps.end(), 0);
+    for (auto* marks : {&table.is_touched, &table.is_held_back})
+      marks->assign(marks->size(), false);
+    table.touched.clear();
+    table.held_back.clear();
+  }
+}
+
+void RowTrade::Table::touch(std::uint32_t row) {
+  if (is_touched[row]) return;
+  is_touched[row] = true;
+  touched.push_back(row);
+}
+
+void RowTrade::touch(std::size_t variable, std::span<const kernels::RowUse> uses) {
+  for (Table& table : tables_) {
+    if (table.index != variable) continue;
+    for (const kernels::RowUse use : uses) {
+      if (use.row != kernels::RowUse::kUnused) table.touch(use.row);
+    }
+  }
+}
+
+bool RowTrade::owes_rows() const {
+  return std::any_of(tables_.begin(), tables_.end(),
+                     [](const Table& t) { return !t.touched.empty() || !t.held_back.empty(); });
+}
+
+template <class Visit>
+void RowTrade::each_table(const Visit& visit) {
+  uses_ = values_ = 0;
+  for (Table& table : tables_) {
+    visit(table, uses_, values_);
+    uses_ += table.sent.size();
+    values_ += table.sent.size() * table.width;
+  }
+}
+
+void RowTrade::make_room() {
+  if (!buffers_.empty() && uses_ <= buffers_.front().uses.host().size() &&
+      values_ <= buffers_.front().values.host().size()) {
+    return;
+  }
+  for (const Rank& rank : *ranks_) rank.device().synchronize();  // Freeing would, with no deadline.
+  buffers_.clear();
+  all_uses_.clear();
+  all_values_.clear();
+  for (const Rank& rank : *ranks_) {
+    const bool first = buffers_.empty();
+    buffers_.push_back({{rank.device(), 2 * uses_, first}, {rank.device(), 2 * values_, first}});
+    all_uses_.push_back(reinterpret_cast<float*>(buffers_.back().uses.device()));
+    all_values_.push_back(buffers_.back().values.device());
+  }
+}
+
+void RowTrade::snapshot() {
+  if (!has_tables()) return;
+  each_table([](Table& table, std::size_t /*use*/, std::size_t /*value*/) {
+    table.sent.swap(table.touched);
+    table.touched.clear();
+    std::sort(table.sent.begin(), table.sent.end());
+    for (const std::uint32_t row : table.sent) table.is_touched[row] = false;
+  });
+  make_room();
+  const Buffers& own = buffers_.front();
+  const Rank& first = ranks_->front();
+  in_flight_.clear();
+  each_table([&](Table& table, std::size_t use, std::size_t value) {
+    const std::size_t count = table.sent.size();
+    for (std::uint32_t i = 0; i < count; ++i) own.uses.host()[use + i] = {table.sent[i], i};
+    own.uses.upload(kernels::Stream::kCompute, use, use + count);
+    first.device().gather({count,
+                           table.variable->in(first.weights().device()),
+                           {own.uses.device() + use, table.width},
+                           own.values.device() + value});
+    in_flight_.push_back({table.index, table.sent, own.values.host().data() + value,
+                          table.known.data(), table.stamps.data()});
+  });
+}
+
+void RowTrade::download(kernels::Stream stream) const {
+  if (has_tables()) buffers_.front().values.download(stream, 0, values_);
+}
+
+void RowTrade::upload(kernels::Stream stream, std::uint64_t stamp, bool whole) {
+  if (!has_tables()) return;
+  buffers_.front().values.upload(stream, 0, values_);
+  for (Table& table : tables_) {
+    if (whole) {
+      for (const std::uint32_t row : table.held_back) {
+        table.is_held_back[row] = false;
+        table.touch(row);
+      }
+      table.held_back.clear();
+      continue;
+    }
+    for (const std::uint32_t row : table.sent) {
+      if (table.stamps[row] == stamp || table.is_held_back[row]) continue;
+      table.is_held_back[row] = true;
+      table.held_back.push_back(row);
+    }
+  }
+}
+
+void RowTrade::apply() {
+  if (values_ == 0) return;
+  if (collective_ != nullptr) {
+    collective_->broadcast(all_uses_, uses_ * sizeof(kernels::RowUse) / sizeof(float));
+    collective_->broadcast(all_values_, values_);
+  }
+  for (std::size_t i = 0; i < ranks_->size(); ++i) {
+    const Rank& rank = (*ranks_)[i];
+    each_table([&](const Table& table, std::size_t use, std::size_t value) {
+      rank.device().update({.rule = kernels::Sgd{},
+                            .count = table.sent.size(),
+                            .weights = table.variable->in(rank.weights().device()),
+                            .gradients = buffers_[i].values.device() + value,
+                            .rates = {1},
+                            .rows = {buffers_[i].uses.device() + use, table.width}});
+    });
+  }
+}
+
+std::vector<TableRows> RowTrade::traded_rows(std::vector<std::vector<std::uint32_t>>& rows) {
+  std::vector<TableRows> traded;
+  rows.assign(tables_.size(), {});
+  for (Table& table : tables_) {
+    std::vector<std::uint32_t>& own = rows[traded.size()];
+    for (std::uint32_t row = 0; row < table.stamps.size(); ++row) {
+      if (table.stamps[row] != 0) own.push_back(row);
+    }
+    traded.push_back({table.index, own, nullptr, table.known.data(), table.stamps.data()});
+  }
+  return traded;
+}
+
+}  // namespace easgd::worker

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "easgd/client/transfer.h"
+#include "worker/training/rank.h"
+
+namespace easgd::worker {
+
+/// A replica's side of trading tables by rows: which rows its steps have touched, what the center
+/// last said of each, and the buffers in which the touched ones travel.
+class RowTrade {
+ public:
+  /// The ranks, and the collective if there is one, must outlive it.
+  RowTrade(const Descent& descent, std::deque<Rank>& ranks, kernels::Collective* collective);
+
+  bool has_tables() const { return !tables_.empty(); }
+  /// The arena has just been taken from the center.
+  void adopt(const float* arena);
+  /// `uses` are in host memory. Any other variable than a sparse table is passed over.
+  void touch(std::size_t variable, std::span<const kernels::RowUse> uses);
+  /// Whether some row has changes that the center lacks.
+  bool owes_rows() const;
+
+  // An exchange calls these in order, at the same points as it does for the staging buffer.
+  /// Enqueues a copy of the touched rows.
+  void snapshot();
+  void download(kernels::Stream stream) const;
+  /// For the transfer, which may use them until `upload`.
+  std::span<const TableRows> in_flight() const { return in_flight_; }
+  /// `stamp` was the transfer's, which was `whole` if it left nothing out.
+  void upload(kernels::Stream stream, std::uint64_t stamp, bool whole);
+  void apply();
+
+  /// Every row that was traded since `adopt`, for a restarted shard. `rows` gets their numbers.
+  std::vector<TableRows> traded_rows(std::vector<std::vector<std::uint32_t>>& rows);
+
+ private:
+  struct Table {
+    std::size_t index;
+    const Variable* variable;
+    std::size_t width;
+    std::vector<float> known;
+    std::vector<std::uint64_t> stamps;
+    std::vector<bool> is_touched;
+    std::vector<std::uint32_t> touched;
+    std::vector<std::uint32_t> sent;
+    /// Left out because their shard was down. They wait, or every exchange would carry them all.
+    std::vector<std::uint32_t> held_back;
+    std::vector<bool> is_held_back;
+
+    void touch(std::uint32_t row);
+  };
+
+  /// The rows of all tables, end to end. Only the first rank's are also on the host.
+  struct Buffers {
+    kernels::Mirror<kernels::RowUse> uses;
+    kernels::Mirror<float> values;
+  };
+
+  void make_room();
+  /// Calls visit(table, its first use, its first value).
+  template <class Visit>
+  void each_table(const Visit& visit);
+
+  std::deque<Rank>* ranks_;
+  kernels::Collective* collective_;
+  std::vector<Table> tables_;
+  std::vector<TableRows> in_flight_;
+  std::vector<Buffers> buffers_;
+  // Each rank's array, for the collective.
+  std::vector<float*> all_uses_;
+  std::vector<float*> all_values_;
+  std::size_t uses_ = 0;
+  std::size_t values_ = 0;
+};
+
+}  // namespace easgd::worker
