@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/model_files.h"
+#include "easgd/base/log.h"
 #include "easgd/config/node.h"
 
 namespace easgd::cli {
@@ -12,6 +13,12 @@ namespace {
 /// Tensors of the same names and shapes may still mean different things.
 void check_same_meaning(const std::string& first_path, Metadata first, const std::string& path,
                         Metadata other) {
+  if (first["seed"] != other["seed"]) {
+    log::warning(
+        fmt::format("{} and {} have different seeds; unless both had the same train.init_from, "
+                    "their mean is of little use",
+                    first_path, path));
+  }
   for (const std::string key : {"architecture", "class_names", "preprocessing"}) {
     const auto values = [&](Metadata& metadata, const std::string& file) {
       return config::flatten(

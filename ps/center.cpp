@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "kernels/cpu/flat.h"
 
@@ -81,25 +82,36 @@ void Center::each_row(const Request& request, const Visit& visit) {
 
 // Workers that touch a row in the same period have all learnt the same from it, so their changes
 // must be averaged. A rare row's only change should count in full.
-void Center::push_rows(Request& request, double periods) {
+void Center::push_rows(Request& request, double periods, std::uint32_t trainers) {
   const double now = periods + 100;  // So that a fresh record counts for nothing.
   each_row(request,
            [&](std::size_t /*i*/, RowRecord& record, float* row, float* change, std::size_t width) {
-             const double log_count = std::log1p(std::exp(record.count_ends_at - now));
+             if (expects_restores_) unpushed_.try_emplace(row, row, row + width);
+             const double log_count =
+                 std::log(std::min<double>(1 + std::exp(record.count_ends_at - now), trainers));
              record.count_ends_at = now + log_count;
              mix(row, 1, change, static_cast<float>(std::exp(-request.rate * log_count)), width);
              std::copy_n(row, width, change);
            });
 }
 
-void Center::restore_rows(const Request& request, bool late) {
+void Center::restore_rows(const Request& request) {
   each_row(request, [&](std::size_t i, RowRecord& record, float* row, const float* given,
                         std::size_t width) {
-    if (request.row_stamps[i] <= record.restored_stamp || (late && record.count_ends_at != 0))
-      return;
+    if (request.row_stamps[i] <= record.restored_stamp) return;
     record.restored_stamp = request.row_stamps[i];
-    std::copy_n(given, width, row);
+    if (record.count_ends_at == 0) {
+      std::copy_n(given, width, row);
+    } else if (const auto base = unpushed_.find(row);
+               base != unpushed_.end() && base->second.size() == width) {
+      for (std::size_t c = 0; c < width; ++c)
+        row[c] += given[c] - std::exchange(base->second[c], given[c]);
+    }
   });
+}
+
+void Center::expect_restores(bool expects) {
+  if (std::exchange(expects_restores_, expects) && !expects) unpushed_ = {};
 }
 
 void Center::average(std::span<Request* const> group) {

@@ -26,11 +26,12 @@ class Center {
   void trade(std::span<protocol::Request* const> group, bool late);
 
   /// Adds changes to rows, and turns the payload into the rows as they then are. `periods` is the
-  /// time: a push's weight in its row's count falls by e with each.
-  void push_rows(protocol::Request& request, double periods);
-  /// Takes the rows that are newer than any that were restored before. If it is `late`, it leaves
-  /// alone those that have been pushed since the shard started.
-  void restore_rows(const protocol::Request& request, bool late);
+  /// time: a push's weight in its row's count falls by e with each. No count exceeds `trainers`.
+  void push_rows(protocol::Request& request, double periods, std::uint32_t trainers);
+  /// Takes the rows that are newer than any that were restored before. A row keeps what was pushed
+  /// to it while restores were expected, and is left alone if it was pushed at any other time.
+  void restore_rows(const protocol::Request& request);
+  void expect_restores(bool expects);
 
   std::span<const float> values() const { return {values_.get(), size_}; }
 
@@ -65,6 +66,9 @@ class Center {
   Zeros<float> momentum_;  ///< DiLoCo's, from its first round on.
   /// In blocks, which are made as their rows come.
   std::unordered_map<std::uint64_t, Zeros<RowRecord>> row_records_;
+  bool expects_restores_ = false;
+  /// While it does: the rows that were pushed, less their pushes.
+  std::unordered_map<const float*, std::vector<float>> unpushed_;
 };
 
 }  // namespace easgd::ps

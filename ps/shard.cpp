@@ -87,7 +87,7 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, Instant now, S
 
   protocol::Status answer = status(now);
   answer.nonce = heartbeat.nonce;
-  working_ = answer.working;
+  traders_ = answer.present - answer.evaluators;
   if (heartbeat.wants_rows && generation_ != 0) answer.trainers = roster_.rows(now);
   if (sender == nullptr) return answer;
   if (rank < protocol::kEvaluatorRank || from_chief) heard_at_ = now;
@@ -124,11 +124,11 @@ std::optional<std::string> Shard::open(const Heartbeat& heartbeat, Instant now) 
   reason_.clear();
   advanced_at_ = worked_at_ = now;
   load_.center_bytes = center_.values().size_bytes();
-  const bool restarted = state_.phase >= Phase::kTraining;
+  restarted_ = state_.phase >= Phase::kTraining;
   roster_ = Roster(shape.trainers, options_.lease);
-  filling_ = Filling(shape.shard_size, restarted, now, options_.lease);
+  filling_ = Filling(shape.shard_size, restarted_, now, options_.lease);
   rounds_ = {};
-  budget_.open(now, restarted);
+  budget_.open(now, restarted_);
   return std::nullopt;
 }
 

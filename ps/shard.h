@@ -65,7 +65,7 @@ class Shard {
  private:
   // In shard_requests.cpp.
   void on_request(protocol::Request request, const Route& from, Instant now, ShardEffects& out);
-  void serve(std::vector<Pending> group, bool late, Instant now, ShardEffects& out);
+  void serve(std::vector<Pending> group, bool late, ShardEffects& out);
   void review(Instant now, ShardEffects& out);
   std::size_t chunk_bytes() const;
   std::size_t credit_bytes() const;
@@ -99,8 +99,9 @@ class Shard {
   std::string habits_;  ///< The chief's.
   Instant advanced_at_;
   Instant worked_at_;  ///< When a trainer was last seen working.
+  bool restarted_ = false;
   Instant filled_at_;
-  std::uint32_t working_ = 0;  ///< As last counted.
+  std::uint32_t traders_ = 0;  ///< Trainers that are present, as last counted.
   double periods_ = 0;         ///< Rises by one as every trainer makes an exchange.
   Center center_;
   Roster roster_;

@@ -40,18 +40,20 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
                     sender->device(), state_.weight_limit));
   }
   if (trades && std::exchange(sender->last_stamp, request.stamp) != request.stamp)
-    periods_ += 1.0 / std::max(working_, 1U);
+    periods_ += 1.0 / std::max(traders_, 1U);
+  center_.expect_restores(restarted_ &&
+                          now < filled_at_ + options_.lease + protocol::kTimeToReconnect);
   const bool in_round = trades && request.round > 0;
   Pending pending{std::move(request), from, refused};
   const auto answer = [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, now, out);
+    serve(std::move(group), late, out);
   };
   if (in_round) return rounds_.add(std::move(pending), roster_, now, answer);
   answer({std::move(pending)}, true);
   if (!filling_.is_done()) review(now, out);
 }
 
-void Shard::serve(std::vector<Pending> group, bool late, Instant now, ShardEffects& out) {
+void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
   std::vector<protocol::Request*> trades;
   for (Pending& each : group) {
     protocol::Request& request = each.request;
@@ -59,9 +61,9 @@ void Shard::serve(std::vector<Pending> group, bool late, Instant now, ShardEffec
     if (request.operation == Operation::kPull) {
       request.payload = center_.pull(request);
     } else if (request.operation == Operation::kRestore) {
-      center_.restore_rows(request, now > filled_at_ + options_.lease + protocol::kTimeToReconnect);
+      center_.restore_rows(request);
     } else if (!request.rows.empty()) {
-      center_.push_rows(request, periods_);
+      center_.push_rows(request, periods_, std::max(traders_, 1U));
     } else if (request.operation != Operation::kSeed) {
       trades.push_back(&request);
     } else if (const auto earlier = filling_.take(request)) {
@@ -85,7 +87,7 @@ void Shard::serve(std::vector<Pending> group, bool late, Instant now, ShardEffec
 
 void Shard::review(Instant now, ShardEffects& out) {
   rounds_.review(roster_, now, [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, now, out);
+    serve(std::move(group), late, out);
   });
   if (generation_ == 0 || filling_.is_done()) return;
   filling_.review(roster_, now);

@@ -13,8 +13,8 @@ easgd_program(easgd-tests
     unit/algorithm_test.cpp unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
     unit/exchange_test.cpp unit/kernel_test.cpp unit/membership_test.cpp unit/optimizer_test.cpp
     unit/optimizer_vectors_test.cpp unit/property_test.cpp unit/quadratic_test.cpp
-    unit/recovery_test.cpp unit/rounds_test.cpp unit/storage_test.cpp unit/training_test.cpp
-    unit/vectors_test.cpp
+    unit/readers_test.cpp unit/recovery_test.cpp unit/rounds_test.cpp unit/rows_test.cpp
+    unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp
   USES easgd_library easgd_reference
   DEPENDS Catch2::Catch2WithMain fmt::fmt nlohmann_json::nlohmann_json third_party::hwy
           third_party::rapidcheck third_party::zmq ZLIB::ZLIB ${CMAKE_DL_LIBS})
@@ -25,7 +25,7 @@ target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_S
 add_dependencies(easgd-tests smoothed)
 
 foreach(suite algorithms config data exchange fuzz kernels membership optimizers properties quadratic
-              recovery rounds storage training vectors)
+              recovery rounds rows storage training vectors)
   # A recording with no cases must not pass.
   add_test(NAME ${suite} COMMAND_EXPAND_LISTS COMMAND easgd-tests "[${suite}]"
            "$<$<STREQUAL:${suite},vectors>:--warn;NoAssertions>")
@@ -50,11 +50,13 @@ function(add_pytest name label file)
     DISABLED $<NOT:$<BOOL:${PYTEST}>>)
 endfunction()
 
-foreach(suite algorithms bad_input by_hand checkpoints clusters fashion_mnist faults installed
-              launcher plan plugins resume secrets status stopping warm_start)
+foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
+              formats installed launcher model_files page peers plan plugins public_data resume
+              secrets serve status stopping warm_start)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
-set_tests_properties(processes.fashion_mnist PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data
+                     PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)

@@ -11,12 +11,16 @@ set(protocol_sources
 set(parser_sources
   easgd/base/text.cpp easgd/cluster/address.cpp easgd/cluster/roles.cpp easgd/cluster/sources.cpp
   easgd/cluster/tf_config.cpp easgd/storage/array_file.cpp easgd/storage/checkpoints.cpp
-  easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp test/fuzz/targets.cpp)
+  easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp worker/data/byte_stream.cpp
+  worker/data/columns.cpp worker/data/csv_layout.cpp worker/data/csv_rows.cpp
+  worker/data/csv_source.cpp worker/data/numbers.cpp worker/data/numpy_source.cpp
+  worker/data/tf_example.cpp worker/data/tfrecord_source.cpp test/fuzz/targets.cpp)
 set(protocol_tests
   test/support/checks.cpp test/support/live_center.cpp test/support/sim_cluster.cpp
   test/unit/exchange_test.cpp)
 set(simulated_tests
-  test/unit/membership_test.cpp test/unit/recovery_test.cpp test/unit/rounds_test.cpp)
+  test/unit/membership_test.cpp test/unit/recovery_test.cpp test/unit/rounds_test.cpp
+  test/unit/rows_test.cpp)
 set(threaded_sources
   task/duties.cpp task/elastic_average_optimizer.cpp worker/chief/chief.cpp
   worker/training/exchanger.cpp worker/training/member.cpp test/support/team.cpp
@@ -30,7 +34,8 @@ function(sanitized_program target sanitizers)
   add_executable(${target} ${ARGN})
   easgd_compile_in_batches(${target})
   target_link_libraries(${target} PRIVATE easgd_task fmt::fmt nlohmann_json::nlohmann_json
-    third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq)
+    third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq
+    third_party::protozero ZLIB::ZLIB)
   target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS
                              EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_options(${target} PRIVATE -Og -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)

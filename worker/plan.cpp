@@ -85,7 +85,21 @@ std::unique_ptr<ElasticClient> Plan::connect(std::uint32_t rank) const {
 
 std::vector<std::string> Plan::first_weights(float* arena) {
   initialize(arena);
-  return warm_start_->apply(arena);
+  std::vector<std::string> lines = warm_start_->apply(arena);
+  Metadata theirs;
+  try {
+    if (!warm_start_->path().empty()) theirs = read_metadata(warm_start_->path());
+  } catch (const InputError&) {  // It is an .npz file.
+  }
+  Metadata own = metadata();
+  for (const std::string key : {"preprocessing", "class_names"}) {
+    if (!theirs.contains(key) || !own.contains(key) || theirs[key] == own[key]) continue;
+    lines.push_back(
+        fmt::format("train.init_from was trained with other {}; to keep what it has learnt, give "
+                    "`data` these: {:.2000}",
+                    key, printable(theirs[key])));
+  }
+  return lines;
 }
 
 std::uint64_t Plan::steps_left(const protocol::Work& done) {

@@ -206,6 +206,7 @@ Scorer Recipe::make_scorer() {
 Metadata Recipe::metadata() const {
   Metadata metadata = Plan::metadata();
   metadata["architecture"] = config::to_json(model_options_.node());
+  metadata["seed"] = std::to_string(job_.settings.train.seed);
   metadata["preprocessing"] = data_->preprocessing_json();
   if (const config::Node* names = data_options_.node().find("class_names");
       names != nullptr && names->kind != config::Node::Kind::kNull) {

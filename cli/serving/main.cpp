@@ -32,25 +32,29 @@ void predict(Predictor& predictor, std::size_t limit, const httplib::Request& re
              httplib::Response& response, const httplib::ContentReader& read) {
   std::string body;
   bool is_too_long = request.get_header_value<std::uint64_t>("Content-Length") > limit;
+  std::size_t received = 0;
+  bool is_wanted = true;
   const auto keep = [&](const char* bytes, std::size_t count) {
-    is_too_long = is_too_long || body.size() + count > limit;
-    if (!is_too_long) body.append(bytes, count);
+    is_too_long = is_too_long || (received += count) > limit;
+    if (!is_too_long && is_wanted) body.append(bytes, count);
     return !is_too_long;
   };
-  int parts = 0;
+  int files = 0;
+  const auto start_part = [&](const httplib::MultipartFormData& part) {
+    is_wanted = !part.filename.empty();  // A form's other fields mean nothing here.
+    return (files += is_wanted ? 1 : 0) < 2;
+  };
   const bool has_body =
       request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
   const bool whole =
-      !has_body || (request.is_multipart_form_data()
-                        ? read([&](const auto& /*part*/) { return ++parts == 1; }, keep)
-                        : read(keep));
+      !has_body || (request.is_multipart_form_data() ? read(start_part, keep) : read(keep));
   if (!whole) response.set_header("Connection", "close");
   if (is_too_long)
     return refuse(response, 413,
                   "the request is over the limit of " + format_bytes(static_cast<double>(limit)));
   if (!whole)
     return refuse(response, 400,
-                  parts > 1 ? "send one file at a time" : "the request's body cannot be read");
+                  files > 1 ? "send one file at a time" : "the request's body cannot be read");
   try {
     response.set_content(predictor.answer(body), kJson);
   } catch (const InputError& failure) {

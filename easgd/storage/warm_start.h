@@ -17,6 +17,8 @@ class WarmStart {
 
   /// Overwrites the variables that the file has, and returns a line for each thing left unmatched.
   std::vector<std::string> apply(float* arena) const;
+  /// Empty if there is no file to start from.
+  const std::string& path() const { return path_; }
 
  private:
   struct Mapping {

@@ -81,6 +81,10 @@ TEST_CASE("write the corpus of frames", "[.write_corpus]") {
       add(protocol::Request{{rank, 1}, 1, 1, round, round, operation, 2, 5, 0.5F, 0.5F, round});
     ++round;
   }
+  add(protocol::Request{
+      {0, 1}, 1, 1, round, round, Operation::kPush, 1, 4, 0.75F, 0, 0, {}, 5, {0, 2}});
+  add(protocol::Request{
+      {1, 1}, 1, 1, round, round, Operation::kRestore, 1, 2, 0, 0, 0, {}, 0, {1}, {7}});
   heartbeat(protocol::kChiefRank, protocol::Phase::kClosed);
   write_file(EASGD_TEST_DIR "/fuzz/corpus/frames/job", {bytes});
   CHECK(fuzz_targets().at("frames")(bytes));

@@ -9,10 +9,17 @@
 #include "easgd/protocol/wire.h"
 #include "easgd/storage/checkpoints.h"
 #include "easgd/storage/numpy_file.h"
+#include "easgd/storage/tfrecord.h"
+#include "easgd/worker.h"
 #include "ps/shard.h"
+#include "worker/data/data.h"
 
 namespace easgd::test {
 namespace {
+
+std::filesystem::path scratch_path() {
+  return std::filesystem::temp_directory_path() / ("easgd-fuzz-" + std::to_string(::getpid()));
+}
 
 /// Headers for one shard, each after its length in two bytes. A request gets a payload that fits.
 bool frames(std::string_view bytes) {
@@ -41,8 +48,7 @@ bool frames(std::string_view bytes) {
 
 /// A manifest, a zero byte, and the center.
 bool checkpoint(std::string_view bytes) {
-  const auto folder =
-      std::filesystem::temp_directory_path() / ("easgd-fuzz-" + std::to_string(::getpid()));
+  const auto folder = scratch_path();
   std::filesystem::create_directories(folder / "00000001");
   const std::shared_ptr<void> remove(
       nullptr, [&](void* /*unused*/) { std::filesystem::remove_all(folder); });
@@ -63,7 +69,33 @@ bool cluster(std::string_view text) {
              .chief.index == 0;
 }
 
-bool numpy(std::string_view bytes) { return !parse_npy(bytes, "input").floats().empty(); }
+/// Reads a file as training data, with the given keys.
+bool data_file(std::string_view bytes, const std::string& keys) {
+  const std::string path = scratch_path();
+  const std::shared_ptr<void> remove(nullptr,
+                                     [&](void* /*unused*/) { std::filesystem::remove(path); });
+  std::ofstream(path) << bytes;
+  static const Registries registries = Registries::built_in();
+  worker::Data data(Options::parse("{train: '" + path + "', " + keys + "}"), registries.data, {},
+                    keys.find("label") == std::string::npos ? worker::Labels::Kind::kUnread
+                                                            : worker::Labels::Kind::kClasses);
+  data.survey();
+  return data.load(Split::kTrain).size() > 0;
+}
+
+bool numpy(std::string_view bytes) {
+  return !parse_npy(bytes, "input").floats().empty() && data_file(bytes, "format: numpy");
+}
+
+bool csv(std::string_view bytes) { return data_file(bytes, "format: csv, label: y"); }
+bool idx(std::string_view bytes) { return data_file(bytes, "format: idx"); }
+
+/// A tf.Example, which gets a frame that its checksums fit. Or else the frames themselves.
+bool example(std::string_view bytes) {
+  const std::string table =
+      "format: tfrecord, label: y, numeric: [a], categorical: [k], lists: {a: 3, k: 2}";
+  return data_file(bytes.starts_with('\n') ? tfrecord_frame(bytes) : bytes, table);
+}
 
 }  // namespace
 
@@ -80,7 +112,10 @@ std::map<std::string, FuzzTarget> fuzz_targets() {
   return {{"frames", frames},
           {"checkpoint", guarded(checkpoint)},
           {"cluster", guarded(cluster)},
-          {"numpy", guarded(numpy)}};
+          {"numpy", guarded(numpy)},
+          {"csv", guarded(csv)},
+          {"idx", guarded(idx)},
+          {"example", guarded(example)}};
 }
 
 }  // namespace easgd::test

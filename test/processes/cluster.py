@@ -8,8 +8,9 @@ TASKS = ("ps-0", "ps-1", "worker-0", "worker-1")
 
 
 class Cluster:
-    def __init__(self, lab, *common, env=None):
+    def __init__(self, lab, *common, env=None, config=SYNTHETIC):
         self.lab = lab
+        self.config = config
         self.env = env
         self.addresses = free_addresses(4)
         servers, workers = ",".join(self.addresses[:2]), ",".join(self.addresses[2:])
@@ -18,7 +19,7 @@ class Cluster:
 
     def start(self, task, *arguments, env=None):
         job, index = task.split("-")
-        command = [f"easgd-{job}", SYNTHETIC, *self.common, "--task_id", index, *arguments]
+        command = [f"easgd-{job}", self.config, *self.common, "--task_id", index, *arguments]
         process = self.lab.start(*command, env=self.env if env is None else env)
         wait_for(lambda: process.output)
         return process

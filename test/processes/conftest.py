@@ -1,6 +1,8 @@
 """Runs the real programs, each test in a folder of its own, and leaves no process behind."""
 
 import contextlib
+import csv
+import io
 import json
 import os
 import signal
@@ -108,6 +110,25 @@ class Lab:
 
     def train(self, *arguments, config=SYNTHETIC, **options):
         return self.start("easgd", "train", config, "--run-dir=run", *arguments, **options)
+
+    def easgd(self, *arguments, code=0):
+        return self.start("easgd", *arguments).finish(code)
+
+    def config(self, name="job", **sections):
+        """Writes a config for a short job; the given sections replace its own."""
+        usual = {"optimizer": {"name": "adagrad", "learning_rate": 0.2}}
+        usual["train"] = {"steps": 20, "batch_size": 16, "threads": 1, "deterministic": True}
+        (self.folder / f"{name}.yaml").write_text(json.dumps(usual | sections))
+        return f"{name}.yaml"
+
+    def model(self, name, *arguments, **sections):
+        """Trains such a job on one worker, and gives its model's path."""
+        config = self.config(name, **sections)
+        self.easgd("train", config, f"--run-dir={name}.run", "--workers=1", *arguments)
+        return self.folder / f"{name}.run" / "model.safetensors"
+
+    def predictions(self, *arguments):
+        return list(csv.DictReader(io.StringIO(self.easgd("predict", *arguments))))
 
     def wait_until_training(self):
         metrics = self.run_dir / "metrics.jsonl"

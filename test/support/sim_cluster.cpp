@@ -11,10 +11,12 @@ using protocol::Operation;
 using protocol::Phase;
 
 Layout make_layout(const std::vector<Shape>& shapes, const PlacementPolicy& policy,
-                   std::size_t shards) {
+                   std::size_t shards, const std::vector<Policy>& policies) {
   VariableRegistry registry;
   for (const Shape& shape : shapes) {
-    registry.get_variable("v" + std::to_string(registry.variables().size()), shape);
+    const std::size_t index = registry.variables().size();
+    registry.get_variable("v" + std::to_string(index), shape,
+                          {.policy = index < policies.size() ? policies[index] : Policy::kElastic});
   }
   return {registry, policy, shards};
 }
@@ -31,7 +33,7 @@ bool SimCluster::Client::admitted() const {
 
 SimCluster::SimCluster(const SimOptions& options, const std::vector<float>& center)
     : options_(options),
-      layout_(make_layout(options.shapes, options.placement, options.shards)),
+      layout_(make_layout(options.shapes, options.placement, options.shards, options.policies)),
       random_(options.seed),
       stopped_(options.shards) {
   for (std::size_t index = 0; index < options.shards; ++index) shards_.push_back(make_shard(index));

@@ -29,6 +29,7 @@ struct SimOptions {
   Faults faults;
   std::uint64_t seed = 1;
   bool fixed_shares = false;
+  std::vector<Policy> policies;  ///< Of the first shapes.
 };
 
 /// The product's shards and links, joined by a seeded network and clock.
@@ -109,6 +110,6 @@ class SimCluster {
 };
 
 Layout make_layout(const std::vector<Shape>& shapes, const PlacementPolicy& policy,
-                   std::size_t shards);
+                   std::size_t shards, const std::vector<Policy>& policies = {});
 
 }  // namespace easgd::test

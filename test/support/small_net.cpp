@@ -28,6 +28,11 @@ train: {batch_size: 6, steps: 100, device: /cpu:0}
   return make_job(config, {parse_cluster_spec("ps|node1:2222;node2:2222,worker|node3:2222")});
 }
 
+const worker::Data& surveyed(worker::Recipe& recipe) {
+  recipe.survey();
+  return recipe.data();
+}
+
 }  // namespace
 
 worker::DeviceGroup alone(std::unique_ptr<kernels::Device> device) {
@@ -50,7 +55,25 @@ std::vector<std::string> every_optimizer() {
 
 SmallNet::SmallNet(const std::vector<std::string>& changes, Registries registries)
     : recipe_(small_job(changes), std::move(registries)),
-      data_(recipe_.data().load(Split::kTrain)) {}
+      data_(surveyed(recipe_).load(Split::kTrain)) {}
+
+std::vector<std::string> branching_net(std::vector<std::string> changes) {
+  changes.insert(changes.begin(), {"data.shape=[4, 4, 2]", "data.noise=2", R"(model.layers=[
+      {name: conv, type: conv2d, filters: 2, kernel_size: 3, padding: same, activation: tanh},
+      {name: bn, type: batch_norm, activation: gelu},
+      {name: conv2, type: conv2d, filters: 2, kernel_size: 1, activation: sigmoid},
+      {name: sum, type: add, inputs: [conv2, bn, input], activation: silu},
+      {name: both, type: concat, inputs: [sum, conv]},
+      {type: average_pool, pool_size: 2, strides: 1},
+      {name: pooled, type: global_average_pool},
+      {name: bag, type: embedding_bag, input: input, buckets: 9, dim: 3},
+      {name: fc, type: dense, units: 4, activation: elu},
+      {name: each, type: embedding, input: input, buckets: 40, dim: 1},
+      {type: concat, inputs: [pooled, fc, each]},
+      {name: ln, type: layer_norm},
+      {name: out, type: dense, units: 3}])"});
+  return changes;
+}
 
 std::vector<float> SmallNet::first_weights() {
   std::vector<float> weights(layout().arena_size());

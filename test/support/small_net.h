@@ -19,7 +19,10 @@ inline void take_step(worker::Replica& replica, worker::Exchanger& exchanger,
 /// Settings of `optimizer` that between them use every rule, and all that goes around one.
 std::vector<std::string> every_optimizer();
 
-/// A net with every kind of layer, on synthetic images, for two servers and one worker.
+/// Changes that give a `SmallNet` the other kinds of layer, branches and tables, and then these.
+std::vector<std::string> branching_net(std::vector<std::string> changes = {});
+
+/// A chain of layers on synthetic images, for two servers and one worker.
 class SmallNet {
  public:
   /// `changes` are `--set` assignments.

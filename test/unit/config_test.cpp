@@ -168,11 +168,25 @@ TEST_CASE("shapes that do not fit are refused at their layer", "[config]") {
   check_change("model.layers.conv1={type: dense, units: 4}", {"small.yaml:5", "pool needs images"});
   check_change("model.layers=[{type: conv2d, filters: 3, kernel_size: 1}]", {"[7, 6, 3]", "dense"});
   check_change("model.layers.fc2.name=''", {"letters, digits"});
-  check_change("model.layers=[]", {"no weights"});
+  check_change("model.layers=[]", {"is empty"});
   check_change("model.layers.fc2.name=fc1", {"also called \"fc1\""});
   check_change("model.input=[6, 7, 2]", {"[7, 6, 2]", "[6, 7, 2]"});
   check_change("model.layers.fc2.units=2", {"has label 2", "3 outputs"});
-  check_change("data.class_names=[a, b]", {"2 names", "3 outputs"});
+  check_change("data.class_names=[a, b]", {"2 names", "3 classes"});
+}
+
+TEST_CASE("layers that are joined wrongly are refused by name", "[config]") {
+  check_change("model.layers.fc1.input=flot", {"\"flot\" is neither", "\"flat\""});
+  check_change("model.layers.fc2.input=flat", {"no layer reads fc1"});
+  check_change("model.layers.fc2.inputs=[fc1, flat]", {"takes one", "concat or add"});
+  check_change("model.layers.relu={type: add, inputs: [conv2, pool]}",
+               {"cannot add [2, 2, 5] and [3, 3, 3]"});
+  check_change("model.layers.relu={type: concat, inputs: [conv2, pool]}",
+               {"only in their last side"});
+  check_change("model.layers.fc1={type: layer_norm}", {"flattened image"});
+  check_change("model.layers.fc1={type: embedding, buckets: 3, dim: 2}", {"not from a layer"});
+  check_change("model.loss=squared_error", {"one number", "1 unit"});
+  check_change("checkpoint.best=auc", {"two classes"});
 }
 
 TEST_CASE("the budget counts all workers, and the first limit ends it", "[config]") {

@@ -84,6 +84,23 @@ TEST_CASE("a convolutional net trains through real exchanges as on the CPU", "[c
   }
 }
 
+TEST_CASE("branches, statistics and tables train as on the CPU", "[cuda]") {
+  if (!has_gpus(1)) return;
+  SmallNet net(branching_net({"optimizer.clip_norm=0.5", "train.batch_size=3"}));
+  check_alike(net.train(gpus({0}), kRepeatable[1], 7),
+              net.train(alone(kernels::cpu::make_device(1)), kRepeatable[1], 7), 2e-4);
+  if (!has_gpus(2)) return;
+  // Each GPU has its own batch statistics, so this has none.
+  const std::string tables =
+      "model.layers=[{type: embedding, buckets: 40, dim: 2}, {type: dense, units: 3}]";
+  SmallNet pair(branching_net(
+      {tables, "train.device=auto", "train.devices=[/gpu:0, /gpu:1]", "train.batch_size=2"}));
+  SmallNet single(branching_net({tables, "train.batch_size=4"}));
+  const auto on_two = pair.train(gpus({1, 0}), kRepeatable[1], 7);
+  check_close(on_two.center,
+              single.train(alone(kernels::cpu::make_device(1)), kRepeatable[1], 7).center, 1e-4);
+}
+
 TEST_CASE("every optimizer, and all that goes around it, trains as on the CPU", "[cuda]") {
   if (!has_gpus(1)) return;
   bool other = false;

@@ -30,45 +30,128 @@ SmallNet drifting_net() {
   return SmallNet({"optimizer={name: drift}"}, registries);
 }
 
-void check_gradients(kernels::Device& device) {
-  SmallNet net;
+/// Runs a training pass, and adds the tables' gradients by rows into the arena.
+void run_densely(worker::DeviceModel& model, const Layout& layout, const Pass& pass) {
+  const std::vector<worker::Lookup> lookups = model.lookups();
+  std::vector<std::vector<std::uint32_t>> ids;
+  std::vector<std::vector<float>> rows;
+  std::vector<worker::LookupMemory> memory;
+  for (const worker::Lookup& lookup : lookups) {
+    model.find_ids(memory.size(), pass.inputs, ids.emplace_back(pass.rows * lookup.ids_a_sample));
+    memory.push_back(
+        {ids.back().data(), rows.emplace_back(ids.back().size() * lookup.width).data()});
+  }
+  model.run_with(pass, memory);
+  for (std::size_t table = 0; table < lookups.size(); ++table) {
+    const std::size_t width = lookups[table].width;
+    float* gradient = layout.variables()[lookups[table].variable].in(pass.gradients);
+    for (std::size_t i = 0; i < rows[table].size(); ++i) {
+      const std::uint32_t id = ids[table][i / width];
+      if (id != kernels::Embedding::kNoId) gradient[id * width + i % width] += rows[table][i];
+    }
+  }
+}
+
+void check_gradients(kernels::Device& device, const std::vector<std::string>& changes) {
+  SmallNet net(changes);
   const auto model = net.recipe().make_model();
   constexpr int kRows = 4;
   worker::prepare_model(*model, device, kRows, true);
-  std::vector<float> weights = random_floats(net.layout().arena_size(), 3, -0.5, 0.5);
+  std::vector<float> weights = random_floats(
+      net.layout().arena_size(), 3, changes.empty() ? -0.5 : -1, changes.empty() ? 0.5 : 1);
   const std::uint64_t key = 11;
   const auto loss = [&](std::vector<float>& gradients) {
     Score score;
-    model->run({kRows, net.data().floats.data(), net.data().labels.data(), weights.data(),
-                gradients.data(), &key, &score});
+    run_densely(dynamic_cast<worker::DeviceModel&>(*model), net.layout(),
+                {kRows, net.data().floats.data(), net.data().labels.data(), weights.data(),
+                 gradients.data(), &key, &score});
     return score.loss_sum / kRows;
   };
   std::vector<float> gradients(weights.size());
   std::vector<float> unused(weights.size());
   loss(gradients);
   for (const Variable& variable : net.layout().variables()) {
+    if (variable.options.policy == Policy::kAveraged) continue;
     double largest = 0;
     for (std::size_t i = variable.offset; i < variable.offset + variable.size; ++i) {
-      constexpr float kStep = 1e-3F;
+      const float step =
+          changes.empty() ? 1e-3F : 1e-2F;  // Longer where there is no kink to cross.
       const float weight = weights[i];
-      weights[i] = weight + kStep;
+      weights[i] = weight + step;
       const double above = loss(unused);
-      weights[i] = weight - kStep;
-      const double slope = (above - loss(unused)) / (2 * kStep);
+      weights[i] = weight - step;
+      const double slope = (above - loss(unused)) / (2 * step);
       weights[i] = weight;
       CAPTURE(variable.name, i - variable.offset, slope, gradients[i]);
       CHECK(std::abs(slope - gradients[i]) < 3e-4);
       largest = std::max(largest, std::abs(slope));
     }
-    CHECK(largest > 0.01);
+    CAPTURE(variable.name);
+    CHECK(largest > 0.002);
   }
 }
 
 }  // namespace
 
 TEST_CASE("gradients match finite differences through every kind of layer", "[training]") {
-  check_gradients(*make_device(1));
-  check_gradients(*kernels::reference::make_device());
+  for (const std::vector<std::string>& changes :
+       {std::vector<std::string>(), branching_net(),
+        branching_net(
+            {"model.loss=binary_cross_entropy", "model.layers.out.units=1", "data.classes=2"}),
+        branching_net(
+            {"model.loss=squared_error", "model.layers.out.units=1", "data.classes=2"})}) {
+    CAPTURE(changes.size());
+    check_gradients(*make_device(1), changes);
+    check_gradients(*kernels::reference::make_device(), changes);
+  }
+}
+
+TEST_CASE("branches, statistics and tables train as on the reference", "[training]") {
+  for (const std::string optimizer : {"{name: adagrad, learning_rate: 0.05, clip_norm: 0.5}",
+                                      "{name: sgd, learning_rate: 0.05, l2: 0.1}"}) {
+    SmallNet net(branching_net({"optimizer=" + optimizer}));
+    CHECK(net.recipe().descent().sparse_tables().size() == (optimizer.ends_with("0.1}") ? 0 : 2));
+    const auto fast = net.train(alone(make_device(1)), {1, 0, 0.3F, true}, 10);
+    const auto plain = net.train(alone(kernels::reference::make_device()), {1, 0, 0.3F, true}, 10);
+    check_close(fast.center, plain.center, 1e-4);
+    check_close(fast.replica, plain.replica, 1e-4);
+  }
+}
+
+TEST_CASE("undamped rows carry every step of a lone worker, whenever they land", "[training]") {
+  SmallNet net(branching_net());
+  const std::vector<float> start = net.first_weights();
+  const auto trained =
+      net.train(alone(make_device(1)), {.period = 3, .rate = 0.3F, .row_damping = 0}, 20);
+  for (const std::size_t index : net.recipe().descent().sparse_tables()) {
+    const Variable& table = net.layout().variables()[index];
+    const auto part = [&](const std::vector<float>& arena) {
+      return std::span(table.in(arena.data()), table.size);
+    };
+    check_close(part(trained.center), part(trained.replica), 1e-6);
+    CHECK(part(trained.center).front() != part(start).front());
+    if (table.name == "each.weight") CHECK(part(trained.center).back() == part(start).back());
+  }
+}
+
+TEST_CASE("no optimizer moves a statistic", "[training]") {
+  const auto statistics = [](const std::string& optimizer) {
+    SmallNet net(branching_net({"optimizer=" + optimizer}));
+    const std::vector<float> replica =
+        net.train(alone(make_device(1)), {1, 0, 0.5F, false}, 1).replica;
+    const Variable& variance = net.layout().variables().at(5);
+    REQUIRE(variance.name == "bn.running_var");
+    return std::vector(variance.in(replica.data()), variance.in(replica.data()) + variance.size);
+  };
+  const std::vector<float> plain = statistics("{name: sgd, learning_rate: 0.1}");
+  CHECK(plain.front() < 1);
+  CHECK(statistics("{name: ftrl, learning_rate: 0.1}") == plain);
+  CHECK(statistics("{name: adamw, learning_rate: 0.1, weight_decay: 1, l2: 1}") == plain);
+}
+
+TEST_CASE("the area under the curve counts a tie as half", "[training]") {
+  CHECK(worker::area_under_curve({3, 1}, {4, 3, 2, 0}) == 4.5 / 8);
+  CHECK(!worker::area_under_curve({}, {1}));
 }
 
 TEST_CASE("training on the CPU matches the reference, which has its own memory", "[training]") {

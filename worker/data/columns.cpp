@@ -19,6 +19,15 @@
 namespace easgd::worker {
 namespace {
 
+/// Or empty. Letter case does not matter.
+template <class Words>
+bool is_among(std::string_view text, const Words& words) {
+  return text.empty() || std::any_of(words.begin(), words.end(), [&](std::string_view word) {
+           return word.size() == text.size() &&
+                  ::strncasecmp(word.data(), text.data(), word.size()) == 0;
+         });
+}
+
 void check_room(const Column& column, std::size_t index) {
   if (index < column.length) return;
   throw InputError(fmt::format("{} has more than {} value{}; allow more with data.lists: {{{}: N}}",
@@ -79,12 +88,13 @@ std::string Columns::features_json() const {
   return "[" + join(features) + "]";
 }
 
+bool Columns::is_usually_missing(std::string_view text) {
+  return is_among(text,
+                  std::initializer_list<std::string_view>{"?", "na", "n/a", "#n/a", "nan", "null"});
+}
+
 bool Columns::is_missing(std::string_view text) const {
-  return text.empty() ||
-         std::any_of(missing_.begin(), missing_.end(), [&](const std::string& word) {
-           return word.size() == text.size() &&
-                  ::strncasecmp(word.data(), text.data(), word.size()) == 0;
-         });
+  return missing_ ? is_among(text, *missing_) : is_usually_missing(text);
 }
 
 void Columns::clear(float* sample) const {

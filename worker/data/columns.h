@@ -49,6 +49,8 @@ class Columns {
     }
   }
 
+  /// By the default of `missing`.
+  static bool is_usually_missing(std::string_view text);
   static std::string_view without_spaces(std::string_view text);
   /// Names that differ only in letter case, or in spaces, dashes and underscores, have one key.
   static std::string key_of(std::string_view name);
@@ -60,7 +62,7 @@ class Columns {
   std::size_t sample_size_ = 0;
   std::size_t numbers_ = 0;
   std::string separator_ = "|";
-  std::vector<std::string> missing_{"?", "na", "n/a", "#n/a", "nan", "null"};
+  std::optional<std::vector<std::string>> missing_;
 };
 
 }  // namespace easgd::worker

@@ -58,7 +58,7 @@ std::size_t usual_width(const Top& top) {
 
 /// A row of data starts with a gap or a number, or has more to it than a line of prose.
 bool is_title(const Row& row, std::size_t width) {
-  return !row.front().empty() && !parse_number(row.front()) && width > 1 &&
+  return !Columns::is_usually_missing(row.front()) && !parse_number(row.front()) && width > 1 &&
          filled(row) <= (row.size() < width && width > 4 ? 2 : 1);
 }
 
@@ -151,8 +151,10 @@ CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
   // Decimal commas make a row as wide, so among those that cut every row a comma comes last.
   const auto merit = [&](const Top& top) {
     const std::size_t width = usual_width(top);
+    const auto even_rows = std::count_if(top.rows.begin(), top.rows.end(),
+                                         [&](const Row& row) { return row.size() == width; });
     return std::tuple(width > 1 && width + 1 >= wanted.size(), width == settings.names.size(),
-                      top.delimiter == ';' || top.delimiter == '\t' ? 2 * width : width);
+                      even_rows, top.delimiter == ',' ? width : 2 * width);
   };
   std::stable_sort(tops.begin(), tops.end(),
                    [&](const Top& a, const Top& b) { return merit(a) > merit(b); });

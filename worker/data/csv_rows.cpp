@@ -43,10 +43,16 @@ void CsvRows::keep(int letter) {
 }
 
 void CsvRows::read_quoted() {
+  const std::size_t first_line = line_;
   for (int letter = take(); letter != '"' || peek() == '"'; letter = take()) {
     if (letter == kEnd) throw InputError(place() + ": a quote is never closed");
     keep(letter == '"' ? take() : letter);
   }
+  // Two stray quotes would otherwise swallow the rows between them.
+  if (const int next = peek();
+      line_ != first_line && next != delimiter_ && next != kEnd && std::isspace(next) == 0)
+    throw InputError(place() + ": a quote is left open, and runs on into line " +
+                     std::to_string(line_));
 }
 
 void CsvRows::read_row() {

@@ -70,18 +70,18 @@ class Batcher {
         inputs_(rows_ * size_) {}
 
   /// Takes what is in `stored`.
-  void add(std::int32_t label, const std::string& file = {}) {
+  void add(std::int32_t label, const std::string& place = {}) {
     preparation_.apply(stored.data(), &inputs_[labels_.size() * size_], nullptr);
     labels_.push_back(label);
-    if (!file.empty()) files_.push_back(file);
+    if (!place.empty()) places_.push_back(place);
     if (labels_.size() == rows_) flush();
   }
 
   void flush() {
     if (!labels_.empty())
-      visit_({static_cast<int>(labels_.size()), inputs_.data(), labels_.data(), files_});
+      visit_({static_cast<int>(labels_.size()), inputs_.data(), labels_.data(), places_});
     labels_.clear();
-    files_.clear();
+    places_.clear();
   }
 
   std::vector<float> stored;
@@ -93,12 +93,12 @@ class Batcher {
   const std::function<void(const Batch&)>& visit_;
   std::vector<float> inputs_;
   std::vector<std::int32_t> labels_;
-  std::vector<std::string> files_;
+  std::vector<std::string> places_;
 };
 
 }  // namespace
 
-std::string format_of(const std::string& path) {
+std::string format_of(const std::string& path, bool has_columns) {
   const std::string extension = extension_of(path);
   const std::string name = lower_case(path.substr(path.rfind('/') + 1));
   const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
@@ -106,7 +106,10 @@ std::string format_of(const std::string& path) {
   if (extension == ".csv" || extension == ".tsv" || extension == ".txt" || extension == ".data")
     return "csv";
   if (has(".tfrec") || has(".record")) return "tfrecord";
-  return extension == ".bin" ? "cifar" : has("idx") && has("ubyte") ? "idx" : "images";
+  if (extension == ".bin") return "cifar";
+  return has("idx") && has("ubyte")                                           ? "idx"
+         : has_columns && extension != ".png" && !extension.starts_with(".j") ? "csv"
+                                                                              : "images";
 }
 
 Data::Data(Options options, const DataRegistry& registry, const Shape& input, Labels::Kind labels,
@@ -115,9 +118,9 @@ Data::Data(Options options, const DataRegistry& registry, const Shape& input, La
   const bool guesses = !options_.has("format") && options_.has("train");
   const std::vector<std::string> paths =
       guesses ? options_.paths("train") : std::vector<std::string>();
-  factory_ = registry.at(
-      options_.choice("format", registry.names(),
-                      paths.empty() ? std::nullopt : std::optional(format_of(paths.front()))));
+  std::optional<std::string> guess;
+  if (!paths.empty()) guess = format_of(paths.front(), options_.node().find("label") != nullptr);
+  factory_ = registry.at(options_.choice("format", registry.names(), guess));
   source_ = make_source();
   for (const char* key : {"class_names", "normalize", "size", "crop", "pad", "flip"})
     options_.has(key);
@@ -305,14 +308,15 @@ Scan Data::scan(Split split, bool keep) const {
     };
   }
   const auto records = std::static_pointer_cast<RecordSource>(source);
-  return [records,
+  const bool names_places = reading_.labels == Labels::Kind::kUnread;
+  return [records, names_places,
           paths = config::blame(options_, key_of(split), [&] { return records->files(split); }),
           preparation = *preparation_](int rows, const auto& visit) {
     Batcher batcher(preparation, rows, visit);
     records->each_record(paths, [&](RecordReader& reader) {
       const std::int32_t label = records->take(reader, batcher.stored.data());
       for (float& value : batcher.stored) value *= records->scale();
-      batcher.add(label, records->has_one_record_a_file() ? reader.place() : "");
+      batcher.add(label, names_places ? reader.place() : "");
       return true;
     });
     batcher.flush();

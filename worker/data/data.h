@@ -12,7 +12,7 @@ struct Batch {
   int rows;
   const float* inputs;
   const std::int32_t* labels;
-  std::span<const std::string> files;  ///< For each row, if each sample is a file.
+  std::span<const std::string> places;  ///< For each row, of records that are read without labels.
 };
 
 /// Goes through a split once, in order, in batches of at most `rows`. It may be used on any thread.
@@ -81,7 +81,8 @@ class Data {
   int classes_ = 0;
 };
 
-/// The format that a path's name suggests.
-std::string format_of(const std::string& path);
+/// The format that a path's name suggests. One that suggests none is of images, or of a table if
+/// the config names columns.
+std::string format_of(const std::string& path, bool has_columns);
 
 }  // namespace easgd::worker

@@ -33,6 +33,9 @@ void add_matches(std::string pattern, const std::string& worker, std::vector<std
   const bool is_marked = names_a_worker(pattern);
   while (names_a_worker(pattern))
     pattern.replace(pattern.find(kWorkerMark), kWorkerMark.size(), worker);
+  if (std::error_code absent; std::filesystem::is_other(pattern, absent))
+    throw InputError(pattern +
+                     " is a pipe or a device, but data is read more than once; save it as a file");
   if (file_exists(pattern)) return paths.push_back(pattern);
   glob_t found{};
   ::glob(for_glob(pattern).c_str(), GLOB_NOSORT, nullptr, &found);

@@ -50,6 +50,34 @@ std::vector<Taps> taps_for(std::int64_t from, std::int64_t to) {
   return all;
 }
 
+/// How a JPEG's EXIF data says that it is to be turned, from 1 (not at all) to 8.
+std::size_t orientation_of(std::string_view bytes) {
+  bool big_endian = true;
+  const auto number = [&](std::size_t at, std::size_t length) {
+    std::size_t value = 0;
+    for (std::size_t i = 0; i < length && at + length <= bytes.size(); ++i)
+      value =
+          value << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? i : length - 1 - i)]);
+    return value;
+  };
+  constexpr std::size_t kOrientationTag = 0x112;
+  constexpr std::size_t kEntryBytes = 12;
+  // The application segments, 0xffe0 to 0xffef, come first.
+  for (std::size_t at = 2; number(at, 2) >> 4U == 0xffe; at += 2 + number(at + 2, 2)) {
+    if (number(at + 4, 6) != 0x45'78'69'66'00'00) continue;  // "Exif"
+    const std::size_t tiff = at + 10;
+    big_endian = number(tiff, 1) == 'M';
+    const std::size_t directory = tiff + number(tiff + 4, 4);
+    for (std::size_t entry = 0; entry < number(directory, 2); ++entry) {
+      const std::size_t field = directory + 2 + entry * kEntryBytes;
+      if (number(field, 2) == kOrientationTag)
+        return std::max<std::size_t>(number(field + 8, 2) % 9, 1);
+    }
+    break;
+  }
+  return 1;
+}
+
 /// A row of RGBA pixels as `channels` floats each.
 void flatten_row(const stbi_uc* pixel, std::size_t channels, std::vector<float>& row) {
   for (auto out = row.begin(); out != row.end(); pixel += 4) {
@@ -80,6 +108,7 @@ Shape image_shape(std::string_view bytes) {
   if (width < 1 || height < 1 || std::int64_t{width} * height > kMaxPixels)
     throw InputError(fmt::format("the image claims {} by {} pixels, and the limit is 2^26 in all",
                                  width, height));
+  if (orientation_of(bytes) > 4) std::swap(width, height);
   return {height, width, channels < 3 ? 1 : 3};
 }
 
@@ -99,10 +128,21 @@ void decode_image(std::string_view bytes, const Shape& shape, float* out) {
       stbi_image_free);
   if (!pixels) fail_decoding();
 
-  const std::vector<Taps> across = taps_for(width, shape[1]);
+  // It is scaled as it is stored, and each cell then goes to its upright place.
+  const std::size_t turn = orientation_of(bytes);
+  const bool transposes = turn > 4;
+  const bool flips_x = turn == 2 || turn == 3 || turn == 6 || turn == 7;
+  const bool flips_y = turn == 3 || turn == 4 || turn == 7 || turn == 8;
+  const auto upright = [&](std::int64_t y, std::int64_t x) {
+    if (transposes) std::swap(y, x);
+    return out + ((flips_y ? shape[0] - 1 - y : y) * shape[1] + (flips_x ? shape[1] - 1 - x : x)) *
+                     channels;
+  };
+  const std::vector<Taps> across = taps_for(width, shape[transposes ? 0 : 1]);
+  const std::vector<Taps> downwards = taps_for(height, shape[transposes ? 1 : 0]);
   std::vector<float> row(width * channels);
   std::vector<float> blend(row.size());
-  for (const Taps& down : taps_for(height, shape[0])) {
+  for (const Taps& down : downwards) {
     std::fill(blend.begin(), blend.end(), 0.0F);
     for (std::size_t y = 0; y < down.weights.size(); ++y) {
       flatten_row(pixels.get() + (down.first + y) * width * 4, channels, row);
@@ -113,7 +153,7 @@ void decode_image(std::string_view bytes, const Shape& shape, float* out) {
         float sum = 0;
         for (std::size_t x = 0; x < taps.weights.size(); ++x)
           sum += taps.weights[x] * blend[(taps.first + x) * channels + c];
-        *out++ = std::round(sum);
+        upright(&down - downwards.data(), &taps - across.data())[c] = std::round(sum);
       }
     }
   }

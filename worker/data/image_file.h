@@ -15,7 +15,7 @@ bool is_png_or_jpeg(std::string_view bytes);
 Shape image_shape(std::string_view bytes);
 
 /// Writes values from 0 to 255 in `shape`, which is [height, width] or has 1 or 3 channels. The
-/// image is stretched to fit, and laid on white where it is transparent.
+/// image is turned upright, stretched to fit, and laid on white where it is transparent.
 void decode_image(std::string_view bytes, const Shape& shape, float* out);
 
 }  // namespace easgd::worker

@@ -108,6 +108,13 @@ class ImageSource final : public RecordSource {
  private:
   void list(const std::string& root, std::vector<std::string>& images) const {
     if (!reads_labels() && !fs::is_directory(root)) return images.push_back(root);
+    const auto has = [&](const char* name) { return fs::is_directory(fs::path(root) / name); };
+    if (!fs::is_directory(root) ||
+        (reads_labels() && has("train") && (has("test") || has("val") || has("valid")))) {
+      throw InputError(fmt::format(
+          "{} {}; name the folder that has a folder for each class, or set data.format", root,
+          has("train") ? "has folders for training and for testing" : "is not a folder"));
+    }
     std::vector<std::string> passed_over;
     std::string class_name;
     for (fs::recursive_directory_iterator

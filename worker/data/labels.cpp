@@ -9,6 +9,7 @@
 
 #include "easgd/base/text.h"
 #include "easgd/error.h"
+#include "worker/data/columns.h"
 #include "worker/data/numbers.h"
 
 namespace easgd::worker {
@@ -30,6 +31,11 @@ std::string Labels::name_of(std::string_view text) const {
   const auto renamed = renamed_.find(text);
   if (renamed != renamed_.end()) return renamed->second;
   if (text.empty()) throw InputError("the label is empty; fill it in, or remove the row");
+  if (Columns::is_usually_missing(text) && !classes_.contains(text)) {
+    throw InputError(
+        fmt::format("the label is {}; remove the row, or if that is a class, list data.class_names",
+                    in_quotes(text)));
+  }
   if (!is_utf8(text)) throw InputError(kNotUtf8);
   return std::string(text);
 }

@@ -5,12 +5,14 @@
 #include <cmath>
 #include <numeric>
 
+#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/storage/numpy_file.h"
 #include "easgd/variables/placement.h"
 #include "worker/data/byte_stream.h"
 #include "worker/data/file_source.h"
+#include "worker/data/samples.h"
 #include "worker/data/sources.h"
 
 namespace easgd::worker {
@@ -97,7 +99,6 @@ class NumpySource final : public ArraySource {
     }
     wanted.insert(wanted.end(),
                   {{"x", "y"}, {"images", "labels"}, {"features", "labels"}, {"arr_0", "arr_1"}});
-    if (!reads_labels() && split == Split::kTrain) wanted.insert(wanted.begin(), {"x_test", ""});
     if (chosen_.contains(split)) wanted = {chosen_.at(split)};
     const auto find = [&](const std::string& name) {
       return std::find_if(names.begin(), names.end(),
@@ -111,6 +112,10 @@ class NumpySource final : public ArraySource {
   }
 
   Pair pair_in(const ArrayFile& file, const std::string& path, Split split) const {
+    // What is predicted is the held-out part, if there is one.
+    if (const auto found = find_pair(file.names(), Split::kEval);
+        found && !reads_labels() && !chosen_.contains(split))
+      return *found;
     if (const auto found = find_pair(file.names(), split)) return *found;
     throw InputError(fmt::format(
         "{} holds {}; say which are the samples and the labels with data.{}_arrays: [X, Y]", path,
@@ -124,6 +129,8 @@ class NumpySource final : public ArraySource {
       return with_values ? file->read(name) : file->describe(name);
     };
     Array array = is_npz(path) ? from_archive() : read_npy(path, with_values);
+    if (!reads_labels() && same_samples(array.shape, reading_.image_shape))
+      array.shape.insert(array.shape.begin(), 1);
     if (array.shape.empty() || array.byte_count() == 0 ||
         (channels_first_ && array.shape.size() != 4)) {
       throw InputError(fmt::format("{}: the samples have the shape {}, but need {}", path,
@@ -161,6 +168,12 @@ class NumpySource final : public ArraySource {
     if (wild != data.floats.end()) {
       throw InputError(fmt::format("{} has the value {} in sample {}; remove or repair that sample",
                                    path, *wild, (wild - data.floats.begin()) / data.sample_size()));
+    }
+    if (scale_ == 1.0F / 255 && array.type.kind == NumberType::Kind::kFloat &&
+        *std::max_element(data.floats.begin(), data.floats.end()) <= 1) {
+      log::warning(path +
+                   " has no value above 1, yet is divided by 255; if it is scaled already, set "
+                   "data.divide_by: 1");
     }
     if (!reads_labels()) return data;
     Array labels;

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <condition_variable>
 #include <mutex>
@@ -21,8 +22,9 @@ class ReadAhead final : public Feed {
   ReadAhead(std::unique_ptr<Feed> feed, std::size_t sample_size, std::size_t batch_size,
             std::stop_source stop)
       : feed_(std::move(feed)), sample_size_(sample_size), stop_(std::move(stop)) {
-    constexpr std::size_t kWorthWaking = 1 << 16;  // Floats.
-    const std::size_t rows = std::max(batch_size, kWorthWaking / sample_size);
+    // Several small batches make a block, so that the thread is not woken for each.
+    constexpr std::size_t kBlockFloats = 1 << 16;
+    const std::size_t rows = std::clamp(kBlockFloats / sample_size, batch_size, 16 * batch_size);
     for (Block& block : ring_)
       block = {std::vector<float>(rows * sample_size), std::vector<std::int32_t>(rows)};
   }

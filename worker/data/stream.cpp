@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "easgd/variables/placement.h"
 
@@ -67,7 +68,8 @@ void Stream::refill(std::size_t slot) {
   while (!advance_in_pass()) {
     if (own_records_ == 0 && slice_.count == 1)
       throw InputError(files_.front() + " has no samples");
-    if (own_records_ == 0) slice_ = {};  // There are too few to go round.
+    // Its files were empty, or there are too few records to go round.
+    if (own_records_ == 0 && !std::exchange(deals_files_, false)) slice_ = {};
     start_pass(pass_ + 1);
   }
   float* sample = &samples_[slot * sample_size_];
@@ -77,14 +79,23 @@ void Stream::refill(std::size_t slot) {
     std::transform(sample, sample + sample_size_, sample, [&](float x) { return x * scale; });
 }
 
-void Stream::next(float* inputs, std::span<std::int32_t> labels) {
-  while (labels_.size() < buffer_rows_) {
+// It stops at a pass's worth, or a small file would be read over and over.
+void Stream::fill() {
+  std::uint64_t most = buffer_rows_;
+  for (int passes = 0; labels_.size() < most;) {
+    const std::uint64_t pass = pass_;
+    const std::uint64_t length = own_records_;
     labels_.emplace_back();
     samples_.resize(samples_.size() + sample_size_);
     refill(labels_.size() - 1);
+    if (pass_ != pass && passes++ == 0) most = std::min(most, std::max<std::uint64_t>(length, 1));
   }
+}
+
+void Stream::next(float* inputs, std::span<std::int32_t> labels) {
+  if (labels_.empty()) fill();
   for (std::int32_t& label : labels) {
-    const std::size_t slot = random_.below(buffer_rows_);
+    const std::size_t slot = random_.below(labels_.size());
     label = labels_[slot];
     inputs = std::copy_n(&samples_[slot * sample_size_], sample_size_, inputs);
     refill(slot);

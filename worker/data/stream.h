@@ -21,6 +21,7 @@ class Stream final : public Feed {
   void start_pass(std::uint64_t pass);
   /// Goes to this trainer's next record. False at the end of the pass.
   bool advance_in_pass();
+  void fill();
   void refill(std::size_t slot);
 
   std::unique_ptr<RecordSource> source_;

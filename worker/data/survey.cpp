@@ -46,6 +46,17 @@ class Moments {
     return fmt::format("{{mean: [{}], std: [{}]}}", join(means), join(deviations));
   }
 
+  /// The columns whose values differ by too little, for their size, for float32 to tell them apart.
+  std::vector<std::size_t> blurred() const {
+    std::vector<std::size_t> found;
+    for (const Sums& sums : columns_) {
+      const double step = std::abs(sums.mean) * 0x1p-23;
+      if (step > 1 && std::sqrt(sums.squares / sums.count) < 100 * step)
+        found.push_back(&sums - columns_.data());
+    }
+    return found;
+  }
+
  private:
   struct Sums {
     double count = 0;
@@ -57,6 +68,22 @@ class Moments {
   std::size_t samples_ = 0;
   std::vector<Sums> columns_;
 };
+
+void compare_ranges(const Dataset& train, const Dataset& eval) {
+  const auto largest = [](const Dataset& data) {
+    float most = 0;
+    for (const float value : data.floats) most = std::max(most, std::abs(value));
+    return data.bytes.empty() ? most : *std::max_element(data.bytes.begin(), data.bytes.end());
+  };
+  const float in_train = largest(train);
+  const float in_eval = largest(eval);
+  if (in_train > 100 * in_eval || in_eval > 100 * in_train) {
+    log::warning(
+        fmt::format("the training values reach {:g} and the evaluation values {:g}; is only one of "
+                    "them scaled?",
+                    in_train, in_eval));
+  }
+}
 
 }  // namespace
 
@@ -108,6 +135,15 @@ void Data::measure_statistics() {
       moments.add(sample.data(), 1);
     }
   }
+  for (const std::size_t offset : moments.blurred()) {
+    std::string name = fmt::format("column {}", offset + 1);
+    for (const Column& column : columns() != nullptr ? columns()->all() : std::vector<Column>()) {
+      if (column.offset <= offset) name = column.name;
+    }
+    log::warning(name +
+                 " has values so large, and so close together, that float32 loses their "
+                 "differences; subtract an offset from them");
+  }
   config::assign(options_, "normalize=" + moments.yaml());
 }
 
@@ -120,6 +156,7 @@ void Data::check() const {
   std::set<std::int32_t> trained;
   if (!streams(Split::kTrain)) {
     const Dataset data = load(Split::kTrain);
+    if (records() == nullptr && has_eval()) compare_ranges(data, load(Split::kEval));
     if (reading_.labels == Labels::Kind::kClasses)
       trained.insert(data.labels.begin(), data.labels.end());
   }

@@ -129,8 +129,9 @@ class TfRecordReader final : public RecordReader {
     }
     if (const std::size_t given = image.texts.empty() ? image.size() : bytes.size();
         given != size) {
-      throw InputError(fmt::format("{} is no PNG or JPEG, and has {} values where {} needs {}",
-                                   settings_.image, given, format_shape(image_shape_), size));
+      throw InputError(fmt::format(
+          "{} is no PNG or JPEG, and has {} values where {} needs {}; raw bytes are read as uint8",
+          settings_.image, given, format_shape(image_shape_), size));
     }
     for (std::size_t i = 0; i < size; ++i) {
       sample[i] = !bytes.empty()         ? static_cast<float>(static_cast<unsigned char>(bytes[i]))

@@ -40,9 +40,10 @@ class Flows {
       if (offset > size) feature.fail("", "lies beyond model.input");
     }
     if (numbers == 0) return;
-    last_ = flows_["input"] = flows_[offset > 0 ? "numeric" : "input"] =
-        Flow{0, offset > 0 ? Shape{static_cast<std::int64_t>(numbers)} : sample,
-             sample.size() == 3 ? sample[2] : 1, IdSource{0, numbers, false}};
+    last_ = Flow{0, offset > 0 ? Shape{static_cast<std::int64_t>(numbers)} : sample,
+                 sample.size() == 3 ? sample[2] : 1, IdSource{0, numbers, false}};
+    flows_.try_emplace("input", *last_);  // A column may have either name.
+    if (offset > 0) flows_.try_emplace("numeric", *last_);
   }
 
   std::vector<Flow> inputs_of(Options& layer) {

@@ -84,7 +84,7 @@ void SavedModel::predict(const Scan& scan,
   scan(batch_size_, [&](const Batch& batch) {
     const std::vector<Prediction> made = predict(batch);
     for (std::size_t row = 0; row < made.size(); ++row)
-      visit(made[row], batch.files.empty() ? "" : batch.files[row]);
+      visit(made[row], batch.places.empty() ? "" : batch.places[row]);
   });
 }
 

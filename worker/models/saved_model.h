@@ -32,7 +32,7 @@ class SavedModel {
 
   Evaluation evaluate(const Scan& scan);
   void predict(const Scan& scan,
-               const std::function<void(const Prediction&, const std::string& file)>& visit);
+               const std::function<void(const Prediction&, const std::string& place)>& visit);
   Prediction predict(const float* sample);
 
  private:

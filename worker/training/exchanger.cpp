@@ -145,7 +145,9 @@ bool Exchanger::pull(float* arena) {
 void Exchanger::donate() {
   collect(true);
   replica_->fetch_weights();
-  refused_ = client_->run({Operation::kSeed, weights_}).refused || refused_;
+  std::vector<float*> given = weights_;
+  replica_->rows().point_at_known(given);
+  refused_ = client_->run({Operation::kSeed, given}).refused || refused_;
 }
 
 bool Exchanger::restore_rows(const CenterView& view) {

@@ -42,6 +42,11 @@ CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& rea
   return client_->require(awaited, network.timeout + network.lease, [&](const CenterView& view) {
     if (view.wants_weights && presence_.has_weights && !is_spoilt()) exchanger_.donate();
     exchanger_.restore_rows(view);
+    // Its last exchange left out a shard that is now back.
+    if (presence_.activity == Activity::kSettled && presence_.has_weights && view.whole &&
+        view.admitted && view.state.phase < Phase::kSaved && replica_.rows().owes_rows()) {
+      exchanger_.settle();
+    }
     return ready(view);
   });
 }

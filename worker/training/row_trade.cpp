@@ -145,6 +145,10 @@ void RowTrade::apply() {
   }
 }
 
+void RowTrade::point_at_known(std::vector<float*>& variables) {
+  for (Table& table : tables_) variables[table.index] = table.known.data();
+}
+
 std::vector<TableRows> RowTrade::traded_rows(std::vector<std::vector<std::uint32_t>>& rows) {
   std::vector<TableRows> traded;
   rows.assign(tables_.size(), {});

@@ -34,6 +34,9 @@ class RowTrade {
   void upload(kernels::Stream stream, std::uint64_t stamp, bool whole);
   void apply();
 
+  /// Points the tables' entries at the rows as the center last gave them, without the changes that
+  /// are still to be pushed.
+  void point_at_known(std::vector<float*>& variables);
   /// Every row that was traded since `adopt`, for a restarted shard. `rows` gets their numbers.
   std::vector<TableRows> traded_rows(std::vector<std::vector<std::uint32_t>>& rows);
 

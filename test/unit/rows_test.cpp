@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "test/support/checks.h"
+#include "test/support/sim_cluster.h"
+
+namespace easgd::test {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Operation;
+
+constexpr std::size_t kTableLength = 40;
+constexpr std::size_t kWidth = 3;
+
+SimOptions with_a_table(std::uint32_t shards, std::uint32_t workers) {
+  return {.shapes = {{kTableLength, kWidth}, {4}},
+          .shards = shards,
+          .workers = workers,
+          .chunk_bytes = 40,
+          .policies = {Policy::kByRows}};
+}
+
+/// What one worker knows of the table, which starts as zeros.
+class RowKeeper {
+ public:
+  RowKeeper(SimCluster& sim, std::size_t rank) : sim_(sim), client_(sim.worker(rank)) {}
+
+  /// Pushes the same change to every cell of some rows. Gives what the worker should subtract.
+  std::vector<float> push(const std::vector<std::uint32_t>& rows, float change, std::uint64_t stamp,
+                          float damping = 0) {
+    std::vector<float> values;
+    for (const std::uint32_t row : rows)
+      values.insert(values.end(), kWidth, known[row * kWidth] + change);
+    run(Operation::kExchange, {0, rows, values.data(), known.data(), stamps.data()}, stamp,
+        damping);
+    return values;
+  }
+
+  void restore() {
+    sim_.run_until([&] { return client_.view().wants_rows; });
+    std::vector<std::uint32_t> rows(kTableLength);
+    std::iota(rows.begin(), rows.end(), 0);
+    run(Operation::kRestore, {0, rows, nullptr, known.data(), stamps.data()}, 0, 0);
+    CHECK(!client_.view().wants_rows);
+  }
+
+  std::vector<float> known = std::vector<float>(kTableLength * kWidth);
+  std::vector<std::uint64_t> stamps = std::vector<std::uint64_t>(kTableLength);
+
+ private:
+  void run(Operation operation, TableRows table, std::uint64_t stamp, float damping) {
+    sim_.start(client_, {.operation = operation,
+                         .rate = 0.25F,
+                         .tables = {&table, 1},
+                         .row_damping = damping,
+                         .stamp = stamp});
+    sim_.run_until([&] { return !client_.busy(); });
+  }
+
+  SimCluster& sim_;
+  SimCluster::Client& client_;
+};
+
+float row_of(const SimCluster& sim, std::size_t row) {
+  return sim.center()[row * kWidth + kWidth - 1];
+}
+
+void restart_and_refill(SimCluster& sim, std::size_t shard) {
+  sim.restart_shard(shard);
+  sim.run_until([&] {
+    for (const std::size_t rank : {0, 1}) {
+      SimCluster::Client& donor = sim.worker(rank);
+      if (!donor.busy() && donor.view().wants_weights) sim.start(donor, Operation::kSeed);
+    }
+    return sim.worker(0).view().whole && sim.worker(1).view().whole &&
+           sim.shard(shard).is_filled() && !sim.worker(0).busy() && !sim.worker(1).busy();
+  });
+}
+
+}  // namespace
+
+TEST_CASE("a row's push counts once, whatever is lost or repeated", "[rows]") {
+  for (std::uint64_t seed = 1; seed <= 20; ++seed) {
+    CAPTURE(seed);
+    SimOptions options = with_a_table(1 + seed % 4, 1);
+    options.faults = {0.15, 0.15, 20ms};
+    options.seed = seed;
+    if (seed % 2 == 0)
+      options.placement = {PlacementStrategy::kGreedy, Partitioner::fixed_size(3, 1)};
+    SimCluster sim(options);
+    RowKeeper worker(sim, 0);
+    Random random(seed);
+    std::vector<float> expected(kTableLength * kWidth);
+    for (std::uint64_t stamp = 1; stamp <= 5; ++stamp) {
+      std::vector<std::uint32_t> rows;
+      for (std::uint32_t row = 0; row < kTableLength; ++row) {
+        if (random.below(3) != 0) continue;
+        rows.push_back(row);
+        std::fill_n(&expected[row * kWidth], kWidth, expected[row * kWidth] + 1);
+      }
+      CHECK(worker.push(rows, 1, stamp) == std::vector<float>(rows.size() * kWidth));
+    }
+    CHECK(worker.known == expected);
+    check_close(std::span<const float>(sim.center()).first(expected.size()), expected, 0);
+  }
+}
+
+TEST_CASE("a row's change is damped by how often it has been pushed lately", "[rows]") {
+  SimCluster sim(with_a_table(1, 2));
+  sim.run_for(2s);
+  RowKeeper first(sim, 0);
+  RowKeeper second(sim, 1);
+  first.push({5}, 1, 1, 0.75F);
+  CHECK(row_of(sim, 5) == 1);
+  const std::vector<float> reply = second.push({5, 6}, 1, 1, 0.75F);
+  const auto share =
+      static_cast<float>(std::pow(1 + std::exp(-0.5), -0.75));  // Half a period later.
+  check_close(std::vector{row_of(sim, 5), row_of(sim, 6)}, std::vector{1 + share, 1.0F}, 1e-6);
+  check_close(std::vector{reply.front(), reply.back()}, std::vector{-share, 0.0F}, 1e-6);
+  for (std::uint64_t stamp = 2; stamp < 50; ++stamp) first.push({}, 0, stamp);
+  first.push({6}, 1, 50, 0.75F);
+  check_close(std::vector{row_of(sim, 6)}, std::vector{2.0F}, 1e-6);
+}
+
+TEST_CASE("a restarted shard gets each row from whoever traded it last", "[rows]") {
+  const bool is_late = GENERATE(false, true);
+  SimCluster sim(with_a_table(2, 2));
+  RowKeeper first(sim, 0);
+  RowKeeper second(sim, 1);
+  second.push({1, 2, 30}, 1, 10);
+  first.push({0, 1, 3}, 2, 20);
+  second.push({3, 4}, 4, 30);
+  const std::vector<float> before = sim.center();
+  restart_and_refill(sim, 0);
+  CHECK(row_of(sim, 1) == 0);
+
+  // Until it has given its rows back, a worker trades only with the other shard.
+  CHECK(first.push({1}, 8, 40) == std::vector<float>(kWidth));
+  CHECK(first.stamps[1] == 20);
+  first.restore();
+  first.push({3}, 8, 50);
+  if (is_late) sim.run_for(1min);
+  second.restore();
+  for (const std::size_t row : {0, 1, 2, 4, 30}) CHECK(row_of(sim, row) == before[row * kWidth]);
+  CHECK(row_of(sim, 3) == (is_late ? 2 + 8 : 6 + 8));
+}
+
+TEST_CASE("a shard ignores rows that it does not have", "[rows]") {
+  ps::Center center(10);
+  const auto serves = [&](std::uint64_t offset, std::vector<std::uint32_t> rows,
+                          std::uint32_t count, Operation operation = Operation::kPush) {
+    return center.can_serve({.operation = operation,
+                             .offset = offset,
+                             .count = count,
+                             .payload = protocol::Payload::allocate(count),
+                             .rows = std::move(rows)});
+  };
+  CHECK(serves(1, {0, 2}, 6));
+  CHECK(!serves(2, {0, 2}, 6));
+  CHECK(!serves(0, {0xffffffff}, 3));
+  CHECK(!serves(~0ULL, {0}, 1));
+  CHECK(!serves(0, {0, 1}, 5));
+  CHECK(!serves(0, {0}, 0));
+  CHECK(!serves(0, {0}, 1, Operation::kRestore));
+  CHECK(!serves(0, {}, 1, Operation::kRestore));
+}
+
+TEST_CASE("a statistic's center stays among its replicas under every algorithm", "[rows]") {
+  for (const Operation operation : {Operation::kPush, Operation::kAverage}) {
+    SimCluster sim({.shapes = {{16}}, .workers = 2, .policies = {Policy::kAveraged}},
+                   std::vector(16, 1.0F));
+    for (std::uint64_t turn = 0; turn < 6; ++turn) {
+      SimCluster::Client& worker = sim.worker(turn % 2);
+      std::fill(worker.weights.begin(), worker.weights.end(), 0.1F);
+      std::vector copy(16, 1.0F);
+      float* start = copy.data();
+      const bool pushes = operation == Operation::kPush;
+      sim.start(worker, {.operation = operation,
+                         .rate = 0.7F,
+                         .momentum = pushes ? 0 : 0.9F,
+                         .round = pushes ? 0 : turn + 1,
+                         .center_copy = {&start, pushes ? 1U : 0U}});
+      sim.run_until([&] { return !worker.busy(); });
+      CHECK(sim.center().front() > 0.099F);
+    }
+    CHECK(sim.center().front() < 0.11F);
+  }
+}
+
+}  // namespace easgd::test
