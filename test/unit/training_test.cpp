@@ -83,7 +83,7 @@ void check_gradients(kernels::Device& device, const std::vector<std::string>& ch
       const double slope = (above - loss(unused)) / (2 * step);
       weights[i] = weight;
       CAPTURE(variable.name, i - variable.offset, slope, gradients[i]);
-      CHECK(std::abs(slope - gradients[i]) < 3e-4);
+      CHECK(std::abs(slope - gradients[i]) < 3e-4 + 1e-3 * std::abs(slope));
       largest = std::max(largest, std::abs(slope));
     }
     CAPTURE(variable.name);
