@@ -11,11 +11,15 @@ class EmbeddingLayer final : public Layer {
       : bags_(s.bags), ids_a_bag_(s.ids_a_bag), width_(s.width), mean_(s.mean) {}
 
   void forward(const LayerTensors& t) override {
-    constexpr std::size_t kAhead = 16;  // A large table's rows are never in the cache.
+    // A large table's rows are in neither the cache nor the TLB, and misses overlap best in a
+    // burst.
+    constexpr std::size_t kBurst = 128;
     std::fill_n(t.output, bags_ * width_, 0.0F);
     each_use(t.ids, [&](std::size_t bag, std::size_t use, float share) {
-      if (use + kAhead < bags_ * ids_a_bag_ && t.ids[use + kAhead] != Embedding::kNoId)
-        __builtin_prefetch(t.weight + t.ids[use + kAhead] * width_);
+      for (std::size_t next = use;
+           use % kBurst == 0 && next < std::min(use + kBurst, bags_ * ids_a_bag_); ++next) {
+        if (t.ids[next] != Embedding::kNoId) __builtin_prefetch(t.weight + t.ids[next] * width_);
+      }
       if (t.ids[use] == Embedding::kNoId) return;
       const float* row = t.weight + t.ids[use] * width_;
       float* sum = t.output + bag * width_;

@@ -249,19 +249,31 @@ void update(const Update& update, std::size_t begin, std::size_t end) {
   HWY_DYNAMIC_DISPATCH(update_lanes)(update, begin, end);
 }
 
+namespace {
+
+/// Starts the next rows' state on its way, and gives where it stopped. A large table's is in
+/// neither the cache nor the TLB, and those misses overlap only if nothing comes between them.
+template <class Iterator>
+Iterator prefetch_state(const Update& whole, Iterator first, Iterator end) {
+  const Iterator last = first + std::min<std::ptrdiff_t>(end - first, 128);
+  for (const float* slot : whole.slots) {
+    for (auto use = first; slot != nullptr && use != last && use->row != RowUse::kUnused; ++use)
+      __builtin_prefetch(slot + use->row * whole.rows.width, 1);
+  }
+  return last;
+}
+
+}  // namespace
+
 void update_rows(const Update& whole) {
   const std::span uses(whole.rows.uses, whole.count);
   const std::size_t width = whole.rows.width;
   std::array<float, 256> sum;
+  auto fetched = uses.begin();
   for (auto first = uses.begin(); first != uses.end() && first->row != RowUse::kUnused;) {
     const auto last =
         std::find_if(first, uses.end(), [&](RowUse use) { return use.row != first->row; });
-    constexpr std::ptrdiff_t kAhead = 8;  // A large table's state is never in the cache.
-    if (uses.end() - last > kAhead && last[kAhead].row != RowUse::kUnused) {
-      for (const float* slot : whole.slots) {
-        if (slot != nullptr) __builtin_prefetch(slot + last[kAhead].row * width, 1);
-      }
-    }
+    if (first >= fetched) fetched = prefetch_state(whole, first, uses.end());
     for (std::size_t column = 0; column < width; column += sum.size()) {
       const std::size_t count = std::min(sum.size(), width - column);
       std::copy_n(whole.gradients + first->position * width + column, count, sum.data());

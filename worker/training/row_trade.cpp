@@ -13,9 +13,7 @@ RowTrade::RowTrade(const Descent& descent, std::deque<Rank>& ranks, kernels::Col
                        .variable = &variable,
                        .width = variable.size / rows,
                        .known = std::vector<float>(variable.size),
-                       .stamps = std::vector<std::uint64_t>(rows),
-                       .is_touched = std::vector<bool>(rows),
-                       .is_held_back = std::vector<bool>(rows)});
+                       .stamps = std::vector<std::uint64_t>(rows)});
   }
 }
 
@@ -23,24 +21,35 @@ void RowTrade::adopt(const float* arena) {
   for (Table& table : tables_) {
     std::copy_n(table.variable->in(arena), table.known.size(), table.known.begin());
     std::fill(table.stamps.begin(), table.stamps.end(), 0);
-    for (auto* marks : {&table.is_touched, &table.is_held_back})
-      marks->assign(marks->size(), false);
-    table.touched.clear();
-    table.held_back.clear();
+    table.touched = table.held_back = {};
   }
 }
 
-void RowTrade::Table::touch(std::uint32_t row) {
-  if (is_touched[row]) return;
-  is_touched[row] = true;
-  touched.push_back(row);
+void RowTrade::RowSet::add(std::uint32_t row) {
+  constexpr std::size_t kWorthSorting = 1 << 16;
+  rows_.push_back(row);
+  if (rows_.size() > 2 * distinct_ + kWorthSorting) drop_repeats();
+}
+
+void RowTrade::RowSet::drop_repeats() {
+  std::sort(rows_.begin(), rows_.end());
+  rows_.erase(std::unique(rows_.begin(), rows_.end()), rows_.end());
+  distinct_ = rows_.size();
+}
+
+void RowTrade::RowSet::take(std::vector<std::uint32_t>& rows) {
+  drop_repeats();
+  rows.swap(rows_);
+  rows_.clear();
+  distinct_ = 0;
 }
 
 void RowTrade::touch(std::size_t variable, std::span<const kernels::RowUse> uses) {
   for (Table& table : tables_) {
     if (table.index != variable) continue;
+    std::uint32_t last = kernels::RowUse::kUnused;
     for (const kernels::RowUse use : uses) {
-      if (use.row != kernels::RowUse::kUnused) table.touch(use.row);
+      if (use.row != kernels::RowUse::kUnused && use.row != last) table.touched.add(last = use.row);
     }
   }
 }
@@ -80,10 +89,7 @@ void RowTrade::make_room() {
 void RowTrade::snapshot() {
   if (!has_tables()) return;
   each_table([](Table& table, std::size_t /*use*/, std::size_t /*value*/) {
-    table.sent.swap(table.touched);
-    table.touched.clear();
-    std::sort(table.sent.begin(), table.sent.end());
-    for (const std::uint32_t row : table.sent) table.is_touched[row] = false;
+    table.touched.take(table.sent);
   });
   make_room();
   const Buffers& own = buffers_.front();
@@ -110,18 +116,14 @@ void RowTrade::upload(kernels::Stream stream, std::uint64_t stamp, bool whole) {
   if (!has_tables()) return;
   buffers_.front().values.upload(stream, 0, values_);
   for (Table& table : tables_) {
-    if (whole) {
-      for (const std::uint32_t row : table.held_back) {
-        table.is_held_back[row] = false;
-        table.touch(row);
-      }
-      table.held_back.clear();
-      continue;
+    if (whole && !table.held_back.empty()) {
+      std::vector<std::uint32_t> rows;
+      table.held_back.take(rows);
+      for (const std::uint32_t row : rows) table.touched.add(row);
     }
+    if (whole) continue;
     for (const std::uint32_t row : table.sent) {
-      if (table.stamps[row] == stamp || table.is_held_back[row]) continue;
-      table.is_held_back[row] = true;
-      table.held_back.push_back(row);
+      if (table.stamps[row] != stamp) table.held_back.add(row);
     }
   }
 }

@@ -41,20 +41,31 @@ class RowTrade {
   std::vector<TableRows> traded_rows(std::vector<std::vector<std::uint32_t>>& rows);
 
  private:
+  /// A list that drops its repeats now and then. A bit for each row would cost a cache miss a use.
+  class RowSet {
+   public:
+    void add(std::uint32_t row);
+    bool empty() const { return rows_.empty(); }
+    /// Empties it into `rows`, rising.
+    void take(std::vector<std::uint32_t>& rows);
+
+   private:
+    void drop_repeats();
+
+    std::vector<std::uint32_t> rows_;
+    std::size_t distinct_ = 0;  ///< When they were last dropped.
+  };
+
   struct Table {
     std::size_t index;
     const Variable* variable;
     std::size_t width;
     std::vector<float> known;
     std::vector<std::uint64_t> stamps;
-    std::vector<bool> is_touched;
-    std::vector<std::uint32_t> touched;
+    RowSet touched;
     std::vector<std::uint32_t> sent;
     /// Left out because their shard was down. They wait, or every exchange would carry them all.
-    std::vector<std::uint32_t> held_back;
-    std::vector<bool> is_held_back;
-
-    void touch(std::uint32_t row);
+    RowSet held_back;
   };
 
   /// The rows of all tables, end to end. Only the first rank's are also on the host.
