@@ -141,7 +141,8 @@ def rows(programs: Path, folder: Path) -> bool:
         shares.append(summary["wire_bytes"] / summary["exchanges"] / (2 * 4 * 16 * count))
     small, large = race("One step with a table of 16 floats a row, batch 128", commands).values()
     print(
-        f"  {large / small:.2f}x the time; {100 * shares[0]:.3f}% and {100 * shares[1]:.3f}% of the dense bytes"
+        f"  {large / small:.2f}x the time; "
+        f"{100 * shares[0]:.3f}% and {100 * shares[1]:.3f}% of the dense bytes"
     )
     return verdict("target under 1.3x, and under 1%", large < 1.3 * small and max(shares) < 0.01)
 

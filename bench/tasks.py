@@ -49,7 +49,7 @@ class Job:
         command = [*prefix, str(program), "job.json", f"--job-name={job}", f"--task-index={index}"]
         env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
         self.tasks[name] = subprocess.Popen(
-            command, cwd=self.folder, env=env, stderr=subprocess.DEVNULL
+            command, cwd=self.folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
 
     def kill(self, name: str) -> None:

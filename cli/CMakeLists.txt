@@ -1,22 +1,36 @@
+# Lets a target's sources include each file as a string, by its name and `.inc`.
+function(easgd_embed target)
+  foreach(path IN LISTS ARGN)
+    get_filename_component(name ${path} NAME)
+    file(READ ${path} text)
+    file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  target_compile_options(${target} PRIVATE -Wno-overlength-strings)
+endfunction()
+
 easgd_program(easgd
   SOURCES average.cpp bench_exchange.cpp bench_step.cpp bench_update.cpp children.cpp console.cpp
           devices.cpp eval.cpp export.cpp keygen.cpp local_job.cpp main.cpp model_files.cpp
           onlooker.cpp optimizers.cpp plan.cpp predict.cpp serve.cpp split.cpp status.cpp
-          supervisor.cpp train.cpp
+          supervisor.cpp train.cpp sweep.cpp sweeping/findings.cpp sweeping/grid.cpp
+          sweeping/outcome.cpp sweeping/report.cpp sweeping/runner.cpp sweeping/spec.cpp
+          sweeping/tables.cpp
   USES easgd_library
-  DEPENDS fmt::fmt nlohmann_json::nlohmann_json)
+  DEPENDS fmt::fmt nlohmann_json::nlohmann_json third_party::xxhash)
 set_target_properties(easgd PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
-add_dependencies(easgd easgd-ps easgd-serve easgd-worker)
+# The work is done in the library, so more would only slow the build.
+target_compile_options(easgd PRIVATE $<$<CONFIG:Release>:-O1>)
+easgd_embed(easgd sweeping/report.html sweeping/charts.js ${d3_SCRIPT})
+add_dependencies(easgd easgd_http easgd-ps easgd-serve easgd-worker)
 if(EASGD_HAS_CUDA)
   add_dependencies(easgd easgd_cuda)
 endif()
 
 # A program of its own, so that no other command loads the HTTP library and its TLS.
-file(READ serving/page.html page)
-file(CONFIGURE OUTPUT generated/serving_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS serving/page.html)
 easgd_program(easgd-serve
   SOURCES serving/main.cpp serving/predictor.cpp
   USES easgd_library
   DEPENDS fmt::fmt nlohmann_json::nlohmann_json PkgConfig::httplib Threads::Threads)
-target_include_directories(easgd-serve PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+easgd_embed(easgd-serve serving/page.html)

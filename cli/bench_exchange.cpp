@@ -25,11 +25,12 @@ Address start_server(Children& children, int workers) {
   Address address = address_of(socket);
   std::string hosts;  // Names only: workers do not listen.
   for (int i = 1; i <= workers; ++i) hosts += fmt::format("{}127.0.0.2:{}", i > 1 ? "," : "", i);
-  children.start("ps-0", "easgd-ps",
-                 {"/dev/null", "--quiet", "--set=network.lease_seconds=60", "--task-index=0",
-                  "--ps-hosts=" + address.to_string(), "--worker-hosts=" + hosts,
-                  fmt::format("--listen-fd={}", socket.get())},
-                 socket.get());
+  children.start(
+      {"ps-0",
+       {program_path("easgd-ps"), "/dev/null", "--quiet", "--set=network.lease_seconds=60",
+        "--task-index=0", "--ps-hosts=" + address.to_string(), "--worker-hosts=" + hosts,
+        fmt::format("--listen-fd={}", socket.get())},
+       socket.get()});
   return address;
 }
 

@@ -12,7 +12,8 @@ ExitCode bench_step(const Flags& flags) {
   const int repeats = flags.integer("repeats", 1, 1 << 24).value_or(500);
   Options config = load_config(flags);
   const Registries registries = Registries::built_in();
-  worker::Recipe recipe(local_job(flags, config, read_cluster(config)), registries);
+  worker::Recipe recipe(local_job(size_from_flags(flags), config, read_cluster(config)),
+                        registries);
   const TrainSettings& train = recipe.job().settings.train;
   recipe.survey();
   const auto feed = recipe.data().feed({}, train.seed, train.batch_size);

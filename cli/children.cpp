@@ -6,8 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 
 #include "easgd/base/text.h"
@@ -22,27 +23,38 @@ std::string program_path(const std::string& program) {
       fmt::format("cannot run {}: {}; it belongs beside easgd", path, describe_errno(errno)));
 }
 
-Children::Children() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw Error("cannot make a pipe: " + describe_errno(errno));
-  output_ = Descriptor(ends[0]);
-  output_for_children_ = Descriptor(ends[1]);
-  ::fcntl(output_.get(), F_SETFL, O_NONBLOCK);
-  std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, exits could not be collected.
-}
+// If it was inherited as ignored, exits could not be collected.
+Children::Children() { std::signal(SIGCHLD, SIG_DFL); }
 
 Children::~Children() {
   signal_all(SIGKILL);
   for (const Child& child : running_) ::waitpid(child.id, nullptr, 0);
 }
 
-void Children::start(const std::string& name, const std::string& program,
-                     const std::vector<std::string>& arguments, int socket) {
-  const std::string path = program_path(program);
-  std::vector<const char*> argv{path.c_str()};
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
+void Children::start(const Launch& launch) {
+  std::vector<const char*> argv;
+  for (const std::string& argument : launch.command) argv.push_back(argument.c_str());
   argv.push_back(nullptr);
+  std::vector<const char*> variables;
+  for (const std::string& each : launch.environment) variables.push_back(each.c_str());
+  for (char** ours = environ; *ours != nullptr; ++ours) {
+    const std::string_view name(*ours, std::strcspn(*ours, "=") + 1);
+    if (std::none_of(launch.environment.begin(), launch.environment.end(),
+                     [&](const std::string& each) { return each.starts_with(name); }))
+      variables.push_back(*ours);
+  }
+  variables.push_back(nullptr);
+
+  Child child{launch.name};
+  std::array<Descriptor, 2> write_ends;
+  for (std::size_t stream = 0; stream < write_ends.size(); ++stream) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0)
+      throw Error("cannot make a pipe: " + describe_errno(errno));
+    child.outputs.at(stream).pipe = Descriptor(ends[0]);
+    write_ends.at(stream) = Descriptor(ends[1]);
+    ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  }
 
   // Until exec, a signal would reach the launcher's handler in the child, and be lost.
   sigset_t all;
@@ -56,17 +68,19 @@ void Children::start(const std::string& name, const std::string& program,
     for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (::getppid() != launcher) ::_exit(1);
-    ::dup2(output_for_children_.get(), STDOUT_FILENO);
-    ::dup2(output_for_children_.get(), STDERR_FILENO);
-    if (socket >= 0) ::fcntl(socket, F_SETFD, 0);
+    ::dup2(write_ends[0].get(), STDOUT_FILENO);
+    ::dup2(write_ends[1].get(), STDERR_FILENO);
+    if (launch.socket >= 0) ::fcntl(launch.socket, F_SETFD, 0);
   }
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (id == 0) {
-    ::execv(path.c_str(), const_cast<char* const*>(argv.data()));
+    ::execvpe(argv.front(), const_cast<char* const*>(argv.data()),
+              const_cast<char* const*>(variables.data()));
     ::_exit(127);
   }
-  if (id < 0) throw Error(fmt::format("cannot start {}: {}", name, describe_errno(cause)));
-  running_.push_back({name, id});
+  if (id < 0) throw Error(fmt::format("cannot start {}: {}", launch.name, describe_errno(cause)));
+  child.id = id;
+  running_.push_back(std::move(child));
 }
 
 void Children::signal_all(int number) const {
@@ -75,9 +89,10 @@ void Children::signal_all(int number) const {
 
 std::vector<Children::Exit> Children::reap() {
   std::vector<Exit> exits;
-  std::erase_if(running_, [&](const Child& child) {
+  running_.remove_if([&](Child& child) {
     int status = 0;
     if (::waitpid(child.id, &status, WNOHANG) != child.id) return false;
+    read_from(child, true);
     exits.push_back({child.name, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                      WIFSIGNALED(status) ? WTERMSIG(status) : 0});
     return true;
@@ -85,14 +100,25 @@ std::vector<Children::Exit> Children::reap() {
   return exits;
 }
 
-std::vector<std::string> Children::read_lines() {
-  std::array<char, 65536> block{};
-  const ssize_t count = ::read(output_.get(), block.data(), block.size());
-  if (count > 0) partial_line_.append(block.data(), count);
-  std::vector<std::string> lines = split(partial_line_, '\n');
-  partial_line_ = lines.back();
-  lines.pop_back();
-  return lines;
+void Children::read_from(Child& child, bool to_the_end) {
+  constexpr std::size_t kPipeBytes = 65536;
+  std::array<char, kPipeBytes> block;
+  for (Output& output : child.outputs) {
+    const ssize_t count = ::read(output.pipe.get(), block.data(), block.size());
+    if (count <= 0 && !to_the_end) continue;
+    if (count > 0) output.partial_line.append(block.data(), count);
+    std::vector<std::string> lines = split(output.partial_line, '\n');
+    const bool is_cut = !lines.back().empty() && (to_the_end || lines.back().size() > kPipeBytes);
+    output.partial_line = is_cut ? "" : lines.back();
+    if (!is_cut) lines.pop_back();
+    for (std::string& line : lines)
+      lines_.push_back({child.name, std::move(line), &output == &child.outputs.back()});
+  }
+}
+
+std::vector<Children::Line> Children::read_lines() {
+  for (Child& child : running_) read_from(child, false);
+  return std::exchange(lines_, {});
 }
 
 }  // namespace easgd::cli

@@ -2,7 +2,8 @@
 
 #include <sys/types.h>
 
-#include <optional>
+#include <array>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,13 @@ namespace easgd::cli {
 
 /// The path of another of our programs, which lies beside this one. Throws Error.
 std::string program_path(const std::string& program);
+
+struct Launch {
+  std::string name;
+  std::vector<std::string> command;
+  int socket = -1;                       ///< That it inherits, under the same number.
+  std::vector<std::string> environment;  ///< `NAME=VALUE`, in place of ours.
+};
 
 /// Processes that cannot outlive their launcher. They get SIGTERM if it dies, and SIGKILL if this
 /// is destroyed first. Use it from the main thread only, because the first of those follows the
@@ -24,32 +32,42 @@ class Children {
     int signal = 0;  ///< That killed it.
   };
 
+  struct Line {
+    std::string name;
+    std::string text;
+    bool is_error = false;  ///< It came by standard error.
+  };
+
   Children();
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
   ~Children();
 
-  /// Runs a program from this program's own folder. It inherits `socket` under the same number.
-  void start(const std::string& name, const std::string& program,
-             const std::vector<std::string>& arguments, int socket = -1);
+  void start(const Launch& launch);
 
-  bool empty() const { return running_.empty(); }
+  std::size_t size() const { return running_.size(); }
   void signal_all(int number) const;
-  /// Those that have ended since the last call.
+  /// Those that have ended since the last call. `read_lines` then has their last words.
   std::vector<Exit> reap();
   /// Whole lines that any of them has written since the last call.
-  std::vector<std::string> read_lines();
+  std::vector<Line> read_lines();
 
  private:
-  struct Child {
-    std::string name;
-    pid_t id;
+  struct Output {
+    Descriptor pipe;
+    std::string partial_line;
   };
 
-  std::vector<Child> running_;
-  Descriptor output_;
-  Descriptor output_for_children_;
-  std::string partial_line_;
+  struct Child {
+    std::string name;
+    pid_t id = 0;
+    std::array<Output, 2> outputs;
+  };
+
+  void read_from(Child& child, bool to_the_end);
+
+  std::list<Child> running_;
+  std::vector<Line> lines_;
 };
 
 }  // namespace easgd::cli

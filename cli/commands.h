@@ -11,6 +11,7 @@ struct Command {
 };
 
 Command train_command();
+Command sweep_command();
 Command plan_command();
 Command status_command();
 Command eval_command();

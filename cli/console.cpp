@@ -18,16 +18,16 @@ void put(std::FILE* stream, const std::string& text) {
   std::fflush(stream);
 }
 
-std::string bar(const Progress& progress) {
+std::string bar(double fraction, const std::string& figures) {
   winsize size{};
   const int columns =
       ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
   // The width does not follow the figures' length, or the bar would jitter.
   const int width = std::clamp(columns - 70, 5, 40);
-  std::string cells(static_cast<std::size_t>(progress.fraction() * width), '#');
+  std::string cells(static_cast<std::size_t>(fraction * width), '#');
   cells.resize(width, '-');
-  const auto percent = static_cast<int>(100 * progress.fraction());
-  return fmt::format("[{}] {:3}%  {}", cells, percent, progress.figures()).substr(0, columns - 1);
+  const auto percent = static_cast<int>(100 * fraction);
+  return fmt::format("[{}] {:3}%  {}", cells, percent, figures).substr(0, columns - 1);
 }
 
 }  // namespace
@@ -38,13 +38,18 @@ Console::Console()
 
 void Console::show(const Progress& progress) {
   if (terminal_) {
-    put(stdout, "\r" + bar(progress) + "\033[K");
-    bar_shown_ = true;
+    show_bar(progress.fraction(), progress.figures());
   } else if (progress.has_figures() && Clock::now() >= next_line_) {
     say(progress.line());
     next_line_ = Clock::now() + line_interval_;
     line_interval_ = std::min<Duration>(line_interval_ * 5 / 4, std::chrono::seconds(30));
   }
+}
+
+void Console::show_bar(double fraction, const std::string& figures) {
+  if (!terminal_) return;
+  put(stdout, "\r" + bar(fraction, figures) + "\033[K");
+  bar_shown_ = true;
 }
 
 void Console::say(const std::string& line) {

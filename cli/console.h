@@ -13,6 +13,8 @@ class Console {
   Console();
 
   void show(const Progress& progress);
+  /// Only on a terminal.
+  void show_bar(double fraction, const std::string& figures);
   /// A line that stays, above the bar.
   void say(const std::string& line);
   /// The same, on standard error.

@@ -8,10 +8,13 @@ std::vector<Flag> with_size_flags(std::vector<Flag> others) {
   return others;
 }
 
-Job local_job(const Flags& flags, Options config, const ClusterSpec& described) {
+JobSize size_from_flags(const Flags& flags) {
+  return {flags.integer("ps", 1, kMaxServers), flags.integer("workers", 1, kMaxTrainers)};
+}
+
+Job local_job(JobSize size, Options config, const ClusterSpec& described) {
   const Settings settings = read_settings(config, described);
-  auto servers = flags.integer("ps", 1, kMaxServers);
-  auto workers = flags.integer("workers", 1, kMaxTrainers);
+  auto& [servers, workers] = size;
   if (!described.empty() && !(servers && workers)) {
     const Roles roles({described}, settings.train.chief_trains);
     servers = servers.value_or(std::max<std::size_t>(described.tasks("ps").size(), 1));
@@ -26,7 +29,16 @@ Job local_job(const Flags& flags, Options config, const ClusterSpec& described) 
     cluster.add_job(job, addresses);
   }
   const Roles roles({cluster}, false);
-  return {config, settings, cluster, roles, roles.chief, std::nullopt, flags.has("resume")};
+  return {config, settings, cluster, roles, roles.chief};
+}
+
+void check_before_launch(worker::Recipe& recipe) {
+  const Job& job = recipe.job();
+  for (const Task& task : job.roles.trainers) recipe.device_of(task);
+  recipe.check_memory(job.roles.trainers.size());
+  job.secret();
+  recipe.survey();
+  recipe.data().check();
 }
 
 }  // namespace easgd::cli

@@ -2,15 +2,25 @@
 
 #include <vector>
 
-#include "easgd/config/job.h"
+#include "worker/recipe.h"
 
 namespace easgd::cli {
 
 /// `others`, with `--ps` and `--workers`.
 std::vector<Flag> with_size_flags(std::vector<Flag> others);
 
-/// The job as its first worker would see it on this host, with placeholder ports. Its size is that
-/// of `--ps` and `--workers`, or else of the `described` cluster, or else 1 server and 2 workers.
-Job local_job(const Flags& flags, Options config, const ClusterSpec& described);
+struct JobSize {
+  std::optional<int> servers;
+  std::optional<int> workers;
+};
+
+JobSize size_from_flags(const Flags& flags);
+
+/// The job as its first worker would see it on this host, with placeholder ports. What `size`
+/// leaves open is that of the `described` cluster, or else 1 server and 2 workers.
+Job local_job(JobSize size, Options config, const ClusterSpec& described);
+
+/// Finds here, once, what would otherwise stop every child with the same message.
+void check_before_launch(worker::Recipe& recipe);
 
 }  // namespace easgd::cli

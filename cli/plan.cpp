@@ -24,7 +24,7 @@ Job planned_job(const Flags& flags) {
       !described.cluster.empty() || described.partial || environment("TF_CONFIG");
   if (described_at_all && !flags.has("ps") && !flags.has("workers"))
     return make_job(config, described);
-  Job job = local_job(flags, config, described.cluster);
+  Job job = local_job(size_from_flags(flags), config, described.cluster);
   job.task = described.task.value_or(job.roles.chief);
   job.address();  // Throws if the cluster lacks it.
   return job;
@@ -45,7 +45,8 @@ std::vector<std::string> warnings_of(worker::Recipe& recipe) {
   const ElasticSettings& elastic = recipe.job().settings.elastic;
   const std::size_t trainers = recipe.job().roles.trainer_count();
   const auto steps = budget_of(recipe);
-  if (!steps || trainers == 0 || elastic.trades_only_once()) return lines;
+  if (!steps || trainers == 0 || elastic.trades_only_once() || elastic.has_auto_period)
+    return lines;
   const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
   if (exchanges >= kFewExchanges) return lines;
   lines.push_back(
@@ -91,7 +92,9 @@ void print_json(worker::Recipe& recipe, const Task& task) {
   plan["rho"] = recipe.descent().rho();
   plan["warnings"] = warnings_of(recipe);
   plan["moving_rate"] = recipe.moving_rate();
-  plan["communication_period"] = job.settings.elastic.communication_period;
+  const ElasticSettings& elastic = job.settings.elastic;
+  plan["communication_period"] =
+      elastic.has_auto_period ? Json("auto") : Json(elastic.communication_period);
   const auto steps = budget_of(recipe);
   plan["steps"] = steps ? Json(*steps) : Json();
   plan["exchange_bytes"] = exchange_bytes(recipe);
@@ -142,8 +145,9 @@ void print_text(worker::Recipe& recipe) {
   fmt::print("\nTraffic and memory\n  {}\n  An exchange moves {}{}\n", recipe.describe(),
              recipe.descent().sparse_tables().empty() ? "" : "at most ",
              bytes(exchange_bytes(recipe)));
-  if (const auto steps = budget_of(recipe);
-      steps && !job.roles.is_open && !job.settings.elastic.trades_only_once()) {
+  if (const auto steps = budget_of(recipe); steps && !job.roles.is_open &&
+                                            !job.settings.elastic.trades_only_once() &&
+                                            !job.settings.elastic.has_auto_period) {
     fmt::print("  The job takes {} steps, so each worker makes about {} exchanges; {} in all\n",
                *steps, *steps / period / job.roles.trainers.size(),
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *

@@ -13,17 +13,10 @@
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "worker/data/csv_rows.h"
-#include "worker/data/numbers.h"
 #include "worker/plugins.h"
 
 namespace easgd::cli {
 namespace {
-
-/// A spreadsheet would run a cell that starts as a formula does.
-std::string text_cell(const std::string& text) {
-  const bool is_formula = text.find_first_of("=+-@\t\r") == 0 && !worker::parse_number(text);
-  return worker::csv_cell(is_formula ? "'" + text : text);
-}
 
 /// A pipe's content in a file that has no name, since a reader opens its file more than once.
 Descriptor spool(const std::string& path) {
@@ -71,19 +64,18 @@ ExitCode predict(const Flags& flags) {
   data.check_fits(model.input());
 
   std::string header = model.class_names().empty() ? "input,value" : "input,label";
-  for (const std::string& name : model.class_names()) header += "," + text_cell(name);
+  for (const std::string& name : model.class_names()) header += "," + worker::text_cell(name);
   std::size_t row = 0;
-  model.predict(
-      data.scan(Split::kTrain, false), [&](const worker::Prediction& made, std::string place) {
-        if (row++ == 0) fmt::print("{}\n", header);
-        if (place.starts_with(shortened)) place.replace(0, shortened.size(), copy ? "input" : "");
-        std::string line = place.empty() ? std::to_string(row) : text_cell(place);
-        line += "," + (made.probabilities.empty() ? fmt::format("{}", made.value)
-                                                  : text_cell(model.class_names()[made.label]));
-        for (const double probability : made.probabilities)
-          line += fmt::format(",{:.7g}", probability);
-        fmt::print("{}\n", line);
-      });
+  model.predict(data.scan(Split::kTrain, false), [&](const worker::Prediction& made,
+                                                     std::string place) {
+    if (row++ == 0) fmt::print("{}\n", header);
+    if (place.starts_with(shortened)) place.replace(0, shortened.size(), copy ? "input" : "");
+    std::string line = place.empty() ? std::to_string(row) : worker::text_cell(place);
+    line += "," + (made.probabilities.empty() ? fmt::format("{}", made.value)
+                                              : worker::text_cell(model.class_names()[made.label]));
+    for (const double probability : made.probabilities) line += fmt::format(",{:.7g}", probability);
+    fmt::print("{}\n", line);
+  });
   if (std::fflush(stdout) != 0)
     throw Error("cannot write the predictions: " + describe_errno(errno));
   return ExitCode::kFinished;

@@ -171,7 +171,7 @@ ExitCode split_data(const Flags& flags) {
   if (fs::exists(folder, absent) && !(fs::is_directory(folder) && fs::is_empty(folder)))
     throw InputError(folder.string() + " is in use; name a new or an empty folder");
   Options config = load_config(flags);
-  Job job = local_job(flags, config, {});
+  Job job = local_job(size_from_flags(flags), config, {});
   job.roles.is_open = true;  // So that {worker} in a path means every file.
   job.settings.elastic.rate_rule = ElasticSettings::RateRule::kGiven;
   job.settings.placement.allow_soft_placement = true;

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <map>
 
-#include "cli/children.h"
 #include "cli/onlooker.h"
 #include "easgd/base/process.h"
 
@@ -43,15 +42,19 @@ Verdict verdict_on(const Children::Exit& exit) {
 
 class Supervisor {
  public:
-  Supervisor(const std::vector<Launch>& launches, int max_restarts, Console& console)
-      : launches_(launches), max_restarts_(max_restarts), console_(console) {
-    for (const Launch& launch : launches) start(launch);
+  Supervisor(const std::vector<Launch>& launches, std::string chief, int max_restarts,
+             Console& console)
+      : launches_(launches),
+        chief_(std::move(chief)),
+        max_restarts_(max_restarts),
+        console_(console) {
+    for (const Launch& launch : launches) children_.start(launch);
   }
 
   Verdict run(const Servers& first_server) {
     Onlooker onlooker(first_server, false);
     Progress progress;
-    while (!children_.empty() || !due_.empty()) {
+    while (children_.size() > 0 || !due_.empty()) {
       if (const auto& status = onlooker.statuses().front(); onlooker.poll() && status) {
         progress.observe(*status);
         if (!kill_at_) console_.show(progress);
@@ -66,14 +69,12 @@ class Supervisor {
   }
 
  private:
-  void start(const Launch& launch) {
-    children_.start(launch.name, launch.program, launch.arguments, launch.socket);
-  }
-
   void relay_lines() {
-    for (const std::string& line : children_.read_lines()) {
-      if (!cause_shown_) console_.complain(line);
-      cause_shown_ = cause_shown_ || line.find(": error: ") != std::string::npos;
+    for (const Children::Line& line : children_.read_lines()) {
+      if (!line.is_error) console_.say(line.text);
+      if (!line.is_error || cause_shown_) continue;
+      console_.complain(line.text);
+      cause_shown_ = line.text.starts_with(line.name + ": error: ");
     }
   }
 
@@ -81,7 +82,7 @@ class Supervisor {
     const Launch& launch = *std::find_if(launches_.begin(), launches_.end(),
                                          [&](const Launch& l) { return l.name == exit.name; });
     if (exit.code == 0 && exit.signal == 0) {
-      finished_ = finished_ || launch.is_chief;
+      finished_ = finished_ || launch.name == chief_;
       return;
     }
     if (finished_ || !verdict_.failure.empty()) return;
@@ -114,10 +115,11 @@ class Supervisor {
     }
     if (kill_at_ && Clock::now() > *kill_at_) children_.signal_all(SIGKILL);
     for (; !due_.empty() && due_.begin()->first < Clock::now(); due_.erase(due_.begin()))
-      start(*due_.begin()->second);
+      children_.start(*due_.begin()->second);
   }
 
   const std::vector<Launch>& launches_;
+  std::string chief_;
   int max_restarts_;
   Console& console_;
   Children children_;
@@ -131,9 +133,9 @@ class Supervisor {
 
 }  // namespace
 
-Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
-                  int max_restarts, Console& console) {
-  return Supervisor(launches, max_restarts, console).run(first_server);
+Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
+                  const Servers& first_server, int max_restarts, Console& console) {
+  return Supervisor(launches, chief, max_restarts, console).run(first_server);
 }
 
 }  // namespace easgd::cli

@@ -3,20 +3,12 @@
 #include <string>
 #include <vector>
 
+#include "cli/children.h"
 #include "cli/console.h"
 #include "easgd/error.h"
 #include "easgd/transport/connections.h"
 
 namespace easgd::cli {
-
-/// How to start one task of a local job.
-struct Launch {
-  std::string name;
-  std::string program;
-  std::vector<std::string> arguments;
-  int socket = -1;  ///< That it inherits.
-  bool is_chief = false;
-};
 
 struct Verdict {
   ExitCode code = ExitCode::kFinished;
@@ -27,7 +19,7 @@ struct Verdict {
 /// Starts a local job, and shows its progress and its children's warnings until all have ended.
 /// A child whose end a restart may mend gets up to `max_restarts`. A stop signal or any other
 /// failure asks the rest to save and exit, and kills those that do not.
-Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
-                  int max_restarts, Console& console);
+Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
+                  const Servers& first_server, int max_restarts, Console& console);
 
 }  // namespace easgd::cli

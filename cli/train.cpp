@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <cmath>
 
@@ -16,21 +17,6 @@
 namespace easgd::cli {
 namespace {
 
-std::string counted(std::size_t count, const char* noun) {
-  return fmt::format("{} {}{}", with_commas(static_cast<double>(count)), noun,
-                     count == 1 ? "" : "s");
-}
-
-/// Finds here, once, what would otherwise stop every child with the same message.
-void check_before_launch(worker::Recipe& recipe) {
-  const Job& job = recipe.job();
-  for (const Task& task : job.roles.trainers) recipe.device_of(task);
-  recipe.check_memory(job.roles.trainers.size());
-  job.secret();
-  recipe.survey();
-  recipe.data().check();
-}
-
 /// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
 /// while they restart.
 std::vector<Launch> plan_launches(const Job& job, const RunDirectory& run,
@@ -46,16 +32,20 @@ std::vector<Launch> plan_launches(const Job& job, const RunDirectory& run,
     }
     common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
   }
+  // The children write to a pipe, whatever this writes to.
+  if (!job.settings.metrics.print && ::isatty(STDOUT_FILENO) != 0)
+    common.emplace_back("--set=metrics.print=false");
   if (job.accepts_changes) common.emplace_back("--resume");
 
   std::vector<Launch> launches;
   for (const auto* tasks : {&roles.servers, &roles.trainers}) {
     for (const Task& task : *tasks) {
-      Launch launch{short_name(task), "easgd-" + task.job, common, -1, task == roles.chief};
-      launch.arguments.push_back(fmt::format("--task-index={}", task.index));
+      Launch launch{short_name(task), {program_path("easgd-" + task.job)}};
+      launch.command.insert(launch.command.end(), common.begin(), common.end());
+      launch.command.push_back(fmt::format("--task-index={}", task.index));
       if (task.job == "ps") {
         launch.socket = sockets[task.index].get();
-        launch.arguments.push_back(fmt::format("--listen-fd={}", launch.socket));
+        launch.command.push_back(fmt::format("--listen-fd={}", launch.socket));
       }
       launches.push_back(std::move(launch));
     }
@@ -101,7 +91,9 @@ bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, Console& conso
 ExitCode train(const Flags& flags) {
   Options config = load_config(flags);
   const int max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(3);
-  worker::Recipe recipe(local_job(flags, config, read_cluster(config)), Registries::built_in());
+  Job planned = local_job(size_from_flags(flags), config, read_cluster(config));
+  planned.accepts_changes = flags.has("resume");
+  worker::Recipe recipe(planned, Registries::built_in());
   const Job& job = recipe.job();
   check_before_launch(recipe);
 
@@ -133,7 +125,8 @@ ExitCode train(const Flags& flags) {
   std::vector<Descriptor> sockets;
   const std::vector<Launch> launches = plan_launches(job, run, sockets);
   const Verdict verdict =
-      supervise(launches, {{address_of(sockets.front())}, job.secret()}, max_restarts, console);
+      supervise(launches, short_name(job.roles.chief),
+                {{address_of(sockets.front())}, job.secret()}, max_restarts, console);
   const auto summary = read_summary(run.summary_file());
   if (!verdict.failure.empty()) {
     console.complain(

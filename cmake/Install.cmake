@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-set(installed easgd easgd-ps easgd-serve easgd-worker)
+set(installed easgd easgd_http easgd-ps easgd-serve easgd-worker)
 if(EASGD_HAS_CUDA)
   list(APPEND installed easgd_cuda)
 endif()

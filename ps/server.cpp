@@ -8,6 +8,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
+#include "easgd/metrics/gauges.h"
 #include "easgd/transport/listen.h"
 #include "easgd/transport/listener.h"
 
@@ -49,6 +50,16 @@ class Warnings {
   Instant forget_at_;
 };
 
+void publish_load(const Shard& shard) {
+  const protocol::ShardLoad& load = shard.load();
+  gauges::set("shard_requests_total", "Requests that the shard has served.", load.requests);
+  gauges::set("shard_repeats_total", "Requests that came again.", load.repeats);
+  gauges::set("shard_refusals_total", "Requests with weights beyond the limit.", load.refusals);
+  gauges::set("shard_served_bytes_total", "Tensor bytes of the served requests.", load.bytes);
+  gauges::set("shard_center_bytes", "The shard's part of the center.", load.center_bytes);
+  gauges::set("shard_filled", "1 while the shard holds its part.", shard.is_filled() ? 1 : 0);
+}
+
 }  // namespace
 
 ShardOptions shard_options(const Job& job) {
@@ -62,7 +73,8 @@ ShardOptions shard_options(const Job& job) {
           .timeout = network.timeout,
           .linger = network.linger,
           .lease = network.lease,
-          .max_center_bytes = physical_memory_bytes()};
+          .max_center_bytes = physical_memory_bytes(),
+          .emulation = network.emulate};
 }
 
 Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited) {
@@ -84,7 +96,7 @@ Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited)
 Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
                  const std::stop_token& abandon, const std::stop_token& unneeded) {
   Shard shard(options, Clock::now());
-  Listener listener(std::move(socket), secret);
+  Listener listener(std::move(socket), secret, options.emulation);
   ShardEffects effects;
   Warnings warnings;
   std::uint64_t peak_bytes = 0;
@@ -112,6 +124,7 @@ Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& s
     if (now - next_check > kSuspension) shard.wake(now);
     next_check = now + kCheckInterval;
     peak_bytes = peak_resident_bytes();
+    if (gauges::are_served()) publish_load(shard);
     if (stop_requested()) shard.interrupt(now);
     if (const auto end = shard.end(now)) {
       log::info(fmt::format("served {} requests; peak memory {}", shard.load().requests,
@@ -127,6 +140,7 @@ Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& s
 ExitCode run_server(const Job& job, Descriptor inherited) {
   if (job.is_over()) return ExitCode::kFinished;
   const Secret secret = job.secret();
+  const gauges::Endpoint endpoint(job.metrics_address());
   const Shard::End end =
       serve(shard_options(job), listen_as(job, secret, std::move(inherited)), secret);
   if (end.outcome == Outcome::kInterrupted) {

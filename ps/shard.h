@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "easgd/transport/emulated_link.h"
 #include "ps/budget.h"
 #include "ps/center.h"
 #include "ps/filling.h"
@@ -25,6 +26,7 @@ struct ShardOptions {
   std::size_t max_credit_bytes = std::size_t{4} << 20U;
   /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
   std::size_t max_chunk_bytes = std::size_t{512} << 10U;
+  std::optional<Emulation> emulation;  ///< Of the server's link.
 };
 
 /// What a shard wants done.

@@ -23,7 +23,8 @@ bool finds_a_dedicated_chief(const worker::Plan& plan) {
 
 }  // namespace
 
-Duties::Duties(worker::Plan& plan, const std::optional<std::string>& fresh_name) {
+Duties::Duties(worker::Plan& plan, const std::optional<std::string>& fresh_name)
+    : endpoint_(plan.job().metrics_address()) {
   const Job& job = plan.job();
   const std::stop_token abandoned = abandon_.source.get_token();
   if (job.settings.run_dir) run_.emplace(*job.settings.run_dir);

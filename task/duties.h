@@ -5,6 +5,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "easgd/metrics/gauges.h"
 #include "ps/shard.h"
 #include "worker/chief/chief.h"
 
@@ -35,6 +36,7 @@ class Duties {
     ~Abandon() { source.request_stop(); }
   };
 
+  gauges::Endpoint endpoint_;
   std::optional<RunDirectory> run_;
   std::optional<worker::Chief> chief_;
   std::atomic<bool> chief_ended_{false};

@@ -12,7 +12,8 @@ easgd_program(easgd-tests
     support/sim_cluster.cpp support/small_net.cpp support/team.cpp
     unit/algorithm_test.cpp unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
     unit/exchange_test.cpp unit/kernel_test.cpp unit/membership_test.cpp unit/optimizer_test.cpp
-    unit/optimizer_vectors_test.cpp unit/property_test.cpp unit/quadratic_test.cpp
+    unit/optimizer_vectors_test.cpp unit/pacing_test.cpp unit/property_test.cpp
+    unit/quadratic_test.cpp
     unit/readers_test.cpp unit/recovery_test.cpp unit/rounds_test.cpp unit/rows_test.cpp
     unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp
   USES easgd_library easgd_reference
@@ -24,8 +25,8 @@ target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_S
                            EASGD_TEST_PLUGIN="$<TARGET_FILE:smoothed>")
 add_dependencies(easgd-tests smoothed)
 
-foreach(suite algorithms config data exchange fuzz kernels membership optimizers properties quadratic
-              recovery rounds rows storage training vectors)
+foreach(suite algorithms config data exchange fuzz kernels membership optimizers pacing properties
+              quadratic recovery rounds rows storage training vectors)
   # A recording with no cases must not pass.
   add_test(NAME ${suite} COMMAND_EXPAND_LISTS COMMAND easgd-tests "[${suite}]"
            "$<$<STREQUAL:${suite},vectors>:--warn;NoAssertions>")
@@ -52,7 +53,7 @@ endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
               formats installed launcher model_files page peers plan plugins public_data resume
-              secrets serve status stopping warm_start)
+              secrets serve status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data

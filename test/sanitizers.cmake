@@ -5,7 +5,8 @@ set(protocol_sources
   kernels/cpu/flat.cpp easgd/protocol/messages.cpp easgd/protocol/wire.cpp
   easgd/client/center_view.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
   easgd/client/shard_transfer.cpp easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
-  easgd/transport/frames.cpp easgd/transport/listener.cpp easgd/transport/probe.cpp
+  easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
+  easgd/transport/probe.cpp
   ps/budget.cpp ps/center.cpp ps/filling.cpp ps/handshake.cpp ps/reply_log.cpp ps/roster.cpp
   ps/rounds.cpp ps/seat.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
 set(parser_sources

@@ -13,13 +13,14 @@ set_target_properties(easgd_data PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
 easgd_library(easgd_worker
   SOURCES
-    chief/best_model.cpp chief/chief.cpp chief/evaluator.cpp chief/run_store.cpp
+    chief/best_model.cpp chief/chief.cpp chief/evaluator.cpp chief/recorder.cpp
+    chief/run_store.cpp
     models/layer_config.cpp models/layer_model.cpp models/layer_reader.cpp models/network.cpp
     models/saved_model.cpp models/scoring.cpp
     training/device_choice.cpp training/exchanger.cpp training/member.cpp
-    training/optimizer_file.cpp training/rank.cpp training/replica.cpp training/row_trade.cpp
-    training/trainer.cpp
+    training/optimizer_file.cpp training/period_tuner.cpp training/rank.cpp training/replica.cpp
+    training/row_trade.cpp training/step_watch.cpp training/trainer.cpp
     plan.cpp plugins.cpp recipe.cpp
   USES easgd_core easgd_cpu easgd_data
   DEPENDS fmt::fmt Threads::Threads third_party::xxhash ${CMAKE_DL_LIBS})
-set_target_properties(easgd_worker PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(easgd_worker PROPERTIES UNITY_BUILD_BATCH_SIZE 12)

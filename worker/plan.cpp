@@ -23,7 +23,9 @@ void Plan::complete(const VariableRegistry& variables, std::unique_ptr<Optimizer
 }
 
 std::string Plan::describe() const {
-  return job_.settings.elastic.describe(job_.roles.trainer_count(), descent().rho());
+  const auto& emulation = job_.settings.network.emulate;
+  return job_.settings.elastic.describe(job_.roles.trainer_count(), descent().rho()) +
+         (emulation ? ", on emulated links of " + emulation->describe() : "");
 }
 
 std::vector<std::string> Plan::warnings() const {
@@ -72,6 +74,8 @@ std::unique_ptr<ElasticClient> Plan::connect(std::uint32_t rank) const {
         habits += fmt::format("{}={}\n", key, printable(value));
     }
   }
+  Servers servers = job_.servers();
+  if (rank < protocol::kEvaluatorRank) servers.emulation = settings.network.emulate;
   return std::make_unique<ElasticClient>(
       LinkOptions{{rank, fresh_id()},
                   static_cast<std::uint32_t>(job_.roles.trainer_count()),
@@ -79,8 +83,10 @@ std::unique_ptr<ElasticClient> Plan::connect(std::uint32_t rank) const {
                   terms,
                   settings.network.timeout,
                   settings.network.lease,
-                  habits},
-      layout(), job_.servers());
+                  habits,
+                  std::min<Duration>(settings.metrics.summary_interval / 4,
+                                     std::chrono::milliseconds(250))},
+      layout(), servers);
 }
 
 std::vector<std::string> Plan::first_weights(float* arena) {

@@ -43,6 +43,8 @@ class Plan {
   virtual std::uint64_t steps_left(const protocol::Work& done);
   /// Empty if there is nothing to score on. The result may be used on another thread.
   virtual Scorer make_scorer() { return {}; }
+  /// Those of a step on the CPU; 0 if it runs on a GPU.
+  virtual int compute_threads() const { return 1; }
   /// For the model file.
   virtual Metadata metadata() const { return {{"format", "pt"}}; }
 

@@ -34,6 +34,7 @@ class Recipe final : public Plan {
 
   std::uint64_t steps_left(const protocol::Work& done) override;
   Scorer make_scorer() override;
+  int compute_threads() const override { return device_.gpus.empty() ? device_.threads : 0; }
   Metadata metadata() const override;
 
   /// Roughly what one trainer needs for its replica, without the data.

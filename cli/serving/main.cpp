@@ -10,13 +10,14 @@
 #include "easgd/base/file.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
+#include "easgd/transport/http_server.h"
 #include "worker/plugins.h"
 
 namespace easgd::cli {
 namespace {
 
 constexpr const char* kPage =
-#include <serving_page.inc>
+#include <page.html.inc>
     ;
 constexpr const char* kJson = "application/json";
 
@@ -123,27 +124,14 @@ ExitCode serve_model(const std::vector<std::string>& arguments) {
 
   httplib::Server server;
   add_routes(server, predictor, limit);
-  // The library's own options would let a second server take half of this one's requests.
-  server.set_socket_options([](int socket) {
-    const int on = 1;
-    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  });
-  server.set_tcp_nodelay(true);
-  // A connection holds a thread, and one that was refused may have a body left unread.
-  server.set_keep_alive_max_count(1);
-  server.set_keep_alive_timeout(2);
-  errno = 0;
-  const int port = asked == 0                         ? server.bind_to_any_port(host)
-                   : server.bind_to_port(host, asked) ? asked
-                                                      : -1;
+  std::jthread listening;
+  const int port = start_http(server, host, asked, listening);
   if (port < 0) {
     throw InputError(fmt::format(
         "cannot listen on {} port {}: {}; choose another with --host or --port", host, asked,
         errno == EADDRINUSE || errno == EACCES ? describe_errno(errno)
                                                : "it is no address of this machine"));
   }
-  const std::jthread listening([&] { server.listen_after_bind(); });
-  while (!server.is_running()) std::this_thread::yield();
   fmt::print("Serving {} at http://{}:{}/\n", flags->operand(),
              host.find(':') == std::string::npos ? host : "[" + host + "]", port);
   std::fflush(stdout);

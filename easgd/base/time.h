@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace easgd {
 
@@ -18,6 +19,13 @@ inline double to_seconds(Duration duration) {
 
 inline Duration from_seconds(double seconds) {
   return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
+
+/// What a thread has taken; by default the calling one.
+inline Duration processor_time(clockid_t thread = CLOCK_THREAD_CPUTIME_ID) {
+  timespec time{};
+  ::clock_gettime(thread, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 /// Seconds since 1970, for files.

@@ -10,6 +10,7 @@ namespace easgd {
 struct CenterView {
   bool busy = false;      ///< A transfer is under way.
   TransferResult result;  ///< Of the last that is over.
+  Instant ended_at;
   bool confirmed = true;  ///< Every shard that is up has heard the last urgent announcement.
   bool admitted = true;   ///< Every shard is up, and has granted a lease.
   bool whole = true;      ///< Every shard is up, and holds its part of the center.

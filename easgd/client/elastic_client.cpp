@@ -1,6 +1,7 @@
 #include "easgd/client/elastic_client.h"
 
 #include <fmt/core.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <utility>
@@ -156,6 +157,12 @@ std::string ElasticClient::reason() {
   return {};
 }
 
+Duration ElasticClient::background_time() {
+  clockid_t clock = 0;
+  const bool found = ::pthread_getcpuclockid(thread_.native_handle(), &clock) == 0;
+  return connections_.io_time() + (found ? processor_time(clock) : Duration{});
+}
+
 void ElasticClient::throw_if_failed() const {
   if (failure_) throw Error(*failure_);
 }
@@ -228,6 +235,7 @@ void ElasticClient::publish() {
   const std::lock_guard lock(mutex_);
   view.busy = view.busy || pending_;
   view.confirmed = view.confirmed && !urgent_;
+  view.ended_at = view_.busy && !view.busy ? Clock::now() : view_.ended_at;
   bool news = view.busy != view_.busy || view.confirmed != view_.confirmed;
   for (std::size_t shard = 0; shard < links_.size(); ++shard) {
     const ShardLink& link = links_[shard];

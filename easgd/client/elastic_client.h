@@ -50,6 +50,8 @@ class ElasticClient {
   std::vector<protocol::Status> statuses();
   /// Why the job ends, if a shard knows.
   std::string reason();
+  /// The processor time that the background threads have taken.
+  Duration background_time();
 
  private:
   void loop();

@@ -195,7 +195,8 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
 
   const bool waiting =
       !confirmed() || starved() || !training || !status_.filled || down_ || is_chief;
-  const Duration regular = std::min<Duration>(first_shard ? 250ms : 1000ms, options_.lease / 4);
+  const Duration regular =
+      std::min<Duration>(first_shard ? options_.report_interval : 1s, options_.lease / 4);
   const Duration eager = is_chief ? 50ms : std::max<Duration>(100ms, 5ms * options_.trainers);
   interval_ =
       std::clamp<Duration>(2 * interval_, 2ms, waiting ? std::min(eager, regular) : regular);

@@ -18,6 +18,8 @@ struct LinkOptions {
   Duration lease = protocol::kLease;
   std::string
       habits;  ///< Like `terms`, for settings in which a difference is only worth a warning.
+  /// Between heartbeats to shard 0, which keeps the job's totals.
+  Duration report_interval = std::chrono::milliseconds(250);
 };
 
 /// What a link wants done.

@@ -180,14 +180,14 @@ Options parse_document(std::string_view text, const Origin& file) {
   return {std::move(root), node};
 }
 
-Node& list_item(Node& list, const std::string& word, const std::string& assignment) {
+Node& list_item(Node& list, const std::string& word, const std::string& blamed) {
   if (Node* by_index = list.find(word)) return *by_index;
   for (const auto& item : list.children) {
     const Node* name = item->find("name");
     if (name != nullptr && name->scalar == word) return *item;
   }
-  throw InputError(fmt::format("--set {}: {} has no item \"{}\"; give a name, or an index below {}",
-                               assignment, list.dotted_key(), word, list.children.size()));
+  throw InputError(fmt::format("{}: {} has no item \"{}\"; give a name, or an index below {}",
+                               blamed, list.dotted_key(), word, list.children.size()));
 }
 
 bool is_blank(const Node& node) {
@@ -227,21 +227,22 @@ Options load(const std::string& path, const std::vector<std::string>& assignment
   return root;
 }
 
-void assign(Options& root, const std::string& assignment) {
+void assign(Options& root, const std::string& assignment, const Origin& origin) {
+  const std::string blamed =
+      origin.place + (origin.place.starts_with("--") ? " " : ": ") + assignment;
   const std::size_t equals = assignment.find('=');
   const std::vector<std::string> words = split(trimmed(assignment.substr(0, equals)), '.');
   if (equals == std::string::npos || std::count(words.begin(), words.end(), "") > 0) {
-    throw InputError(fmt::format("--set {}: write KEY=VALUE, such as train.epochs=3", assignment));
+    throw InputError(fmt::format("{}: write KEY=VALUE, such as train.epochs=3", blamed));
   }
-  const Origin origin{"--set", {}};
   Node* node = &root.node();
   for (const std::string& word : words) {
     if (node->kind == Kind::kScalar) {
-      throw InputError(fmt::format("--set {}: {} is a single value and has no key \"{}\"",
-                                   assignment, node->dotted_key(), word));
+      throw InputError(fmt::format("{}: {} is a single value and has no key \"{}\"", blamed,
+                                   node->dotted_key(), word));
     }
     if (node->kind == Kind::kList) {
-      node = &list_item(*node, word, assignment);
+      node = &list_item(*node, word, blamed);
       continue;
     }
     node->kind = Kind::kMap;
@@ -250,7 +251,10 @@ void assign(Options& root, const std::string& assignment) {
   }
   // Only lists, maps, quotes and null are YAML here, so that a path may hold " #" or ": ".
   const std::string value = trimmed(assignment.substr(equals + 1));
-  if (value.empty() || value == "null" || value.find_first_of("[{'\"") == 0) {
+  if (value == "null" && node->kind == Kind::kScalar && node->parent->kind == Kind::kMap) {
+    // Gone altogether, since whatever read it may have been replaced too.
+    std::erase_if(node->parent->children, [&](const auto& child) { return child.get() == node; });
+  } else if (value.empty() || value == "null" || value.find_first_of("[{'\"") == 0) {
     Importer(origin, false).import(value, *node);
   } else {
     node->children.clear();

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "easgd/config/node.h"
 #include "easgd/options.h"
 
 namespace easgd::config {
@@ -11,7 +12,7 @@ namespace easgd::config {
 Options load(const std::string& path, const std::vector<std::string>& assignments = {});
 
 /// Applies one `KEY=VALUE`. In a dotted key, a list's item goes by its index or its `name`.
-void assign(Options& root, const std::string& assignment);
+void assign(Options& root, const std::string& assignment, const Origin& origin = {"--set", {}});
 
 /// The values as they stand, with the defaults that have been read so far.
 std::string to_yaml(const Node& node);

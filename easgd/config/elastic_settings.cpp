@@ -31,6 +31,22 @@ void read_moving_rate(Options& options, ElasticSettings& elastic) {
   }
 }
 
+void check_auto_period(const Options& options, const ElasticSettings& elastic) {
+  if (!elastic.has_auto_period) return;
+  const std::string obstacle =
+      elastic.is_synchronous() ? elastic.algorithm_name() + " needs the same for all"
+      : !elastic.overlap       ? "with `overlap: false` none hides"
+      : elastic.is_elastic() && elastic.rate_rule == ElasticSettings::RateRule::kTensorFlow
+          ? "TensorFlow's moving rate needs a fixed one"
+          : "";
+  if (obstacle.empty()) return;
+  options.fail(
+      "communication_period",
+      fmt::format("auto gives each worker a period that hides its exchanges, but {}; write "
+                  "a number",
+                  obstacle));
+}
+
 }  // namespace
 
 ElasticSettings read_elastic(Options options) {
@@ -39,7 +55,11 @@ ElasticSettings read_elastic(Options options) {
   const auto chosen =
       std::find(names.begin(), names.end(), options.choice("algorithm", names, "easgd"));
   elastic.algorithm = static_cast<Algorithm>(chosen - names.begin());
-  elastic.communication_period = options.integer("communication_period", Range::at_least(1), 10);
+  elastic.has_auto_period = options.is("communication_period", "auto");
+  if (!elastic.has_auto_period) {
+    elastic.communication_period = config::or_words(
+        "auto", [&] { return options.integer("communication_period", Range::at_least(1), 10); });
+  }
   read_moving_rate(options, elastic);
   if (options.is("rho", "tensorflow")) {
     elastic.rho.reset();
@@ -66,6 +86,7 @@ ElasticSettings read_elastic(Options options) {
   options.choice("wire", {"fp32"}, "fp32");
   if (options.has("weight_limit"))
     elastic.weight_limit = options.number("weight_limit", {1e-6, 1e30});
+  check_auto_period(options, elastic);
   return elastic;
 }
 
@@ -86,8 +107,8 @@ double ElasticSettings::moving_rate(std::size_t trainers) const {
 
 std::string ElasticSettings::describe(std::size_t trainers, double resolved_rho) const {
   if (algorithm == Algorithm::kIndependent) return "independent, averaged once at the end";
-  std::string text =
-      fmt::format("{}, communication period {}", algorithm_name(), communication_period);
+  std::string text = fmt::format("{}, communication period {}", algorithm_name(),
+                                 has_auto_period ? "auto" : std::to_string(communication_period));
   if (is_elastic()) text += fmt::format(", moving rate {:.4g}", moving_rate(trainers));
   return resolved_rho > 0 ? text + fmt::format(", rho {:.4g}", resolved_rho) : text;
 }

@@ -26,6 +26,8 @@ struct ElasticSettings {
   double weight_limit = 1e12;
   bool sparse = true;
   double row_damping = 0.75;
+  /// Each worker finds its own period, and `communication_period` is only a guess for estimates.
+  bool has_auto_period = false;
 
   std::string algorithm_name() const;
   /// Whether the moving rate and rho mean anything.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
@@ -75,6 +76,23 @@ Address Job::listening_address() const {
     }
     return Address::parse(text);
   });
+}
+
+std::optional<Address> Job::metrics_address() const {
+  std::optional<Address> found = settings.metrics.prometheus;
+  const std::vector<Task> listed = cluster.tasks(task.job);
+  if (!found || found->port == 0 || task.index >= std::ssize(listed)) return found;
+  int port = found->port;
+  for (const std::string& name : cluster.jobs()) {
+    for (const Task& other : cluster.tasks(name)) {
+      const bool is_before = std::tie(name, other.index) < std::tie(task.job, task.index);
+      if (is_before && cluster.address(other).host == cluster.address(task).host) ++port;
+    }
+  }
+  if (port > 65535)
+    Options(config).section("metrics").fail("prometheus", "leaves too few ports for this host");
+  found->port = static_cast<std::uint16_t>(port);
+  return found;
 }
 
 Servers Job::servers() const {

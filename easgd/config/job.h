@@ -24,6 +24,8 @@ struct Job {
   /// Throws InputError for a task that the cluster gives none.
   const Address& address() const { return own_address ? *own_address : cluster.address(task); }
   Address listening_address() const;
+  /// Where Prometheus finds this task. Those that share a host count up from the config's port.
+  std::optional<Address> metrics_address() const;
   /// Throws InputError.
   Secret secret() const { return Secret::find(settings.network.secret_file); }
   Servers servers() const;

@@ -1,5 +1,7 @@
 #include "easgd/config/node.h"
 
+#include <fmt/core.h>
+
 namespace easgd::config {
 
 Node* Node::find(std::string_view child_key) const {
@@ -30,6 +32,21 @@ std::map<std::string, std::string> flatten(const Node& node, bool only_defaults)
   }
   for (const auto& child : node.children) values.merge(flatten(*child, only_defaults));
   return values;
+}
+
+std::vector<std::string> differences(std::map<std::string, std::string> before,
+                                     std::map<std::string, std::string> now,
+                                     const std::map<std::string, std::string>& defaults) {
+  before.insert(defaults.begin(), defaults.end());
+  for (const auto& entry : before) now.try_emplace(entry.first);
+  std::vector<std::string> lines;
+  for (const auto& [key, value] : now) {
+    const std::string& old = before[key];
+    if (old == value) continue;
+    lines.push_back(fmt::format("{} was {}, and is now {}", key, old.empty() ? "unset" : old,
+                                value.empty() ? "unset" : value));
+  }
+  return lines;
 }
 
 }  // namespace easgd::config

@@ -42,4 +42,10 @@ struct Node {
 /// at their defaults.
 std::map<std::string, std::string> flatten(const Node& node, bool only_defaults = false);
 
+/// "KEY was A, and is now B" for each difference between two flattened configs. A key that an
+/// earlier release did not have makes none while it stands at its default.
+std::vector<std::string> differences(std::map<std::string, std::string> before,
+                                     std::map<std::string, std::string> now,
+                                     const std::map<std::string, std::string>& defaults);
+
 }  // namespace easgd::config

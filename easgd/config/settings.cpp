@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <cmath>
+#include <map>
 #include <set>
 
 #include "easgd/base/text.h"
@@ -95,6 +98,41 @@ PlacementSettings read_placement(Options options) {
   return placement;
 }
 
+/// A number and one of `units`, in any letter case. Nothing if it is not that.
+std::optional<double> read_quantity(Options& options, const char* key,
+                                    const std::map<std::string, double>& units) {
+  const std::string text = trimmed(options.text(key));
+  double number = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto unit = units.find(lower_case(trimmed(end)));
+  if (failure != std::errc() || unit == units.end() || !std::isfinite(number)) return std::nullopt;
+  return number * unit->second;
+}
+
+Emulation read_emulation(Options options) {
+  Emulation emulation;
+  if (options.has("bandwidth") && !options.is("bandwidth", "unlimited")) {
+    std::map<std::string, double> units;
+    for (const auto& [prefix, size] : {std::pair{"k", 1e3}, {"m", 1e6}, {"g", 1e9}}) {
+      for (const char* unit : {"bit", "bit/s", "bps"}) units[std::string(prefix) + unit] = size;
+    }
+    emulation.bits_a_second = read_quantity(options, "bandwidth", units).value_or(0);
+    // MBps and GBps are bytes.
+    if (emulation.bits_a_second < 1e5 || options.text("bandwidth").ends_with("Bps"))
+      options.fail("bandwidth", "write bits a second from 100kbit up, such as 100Mbit or 1Gbit");
+  }
+  if (options.has("delay")) {
+    const auto seconds =
+        options.is("delay", "0")
+            ? 0
+            : read_quantity(options, "delay", {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}});
+    if (!seconds || *seconds < 0 || *seconds > 2)
+      options.fail("delay", "write the time one way, up to 2s, such as 20ms");
+    emulation.delay = from_seconds(*seconds);
+  }
+  return emulation;
+}
+
 }  // namespace
 
 Settings read_settings(Options& root, const ClusterSpec& cluster) {
@@ -125,6 +163,13 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
   if (network.has("job_name")) settings.network.job_name = network.text("job_name");
   if (settings.network.job_name.size() > 200) network.fail("job_name", "is over 200 bytes long");
 
+  if (network.has("emulate")) settings.network.emulate = read_emulation(network.section("emulate"));
+  settings.metrics = read_metrics(root.section("metrics"));
+
+  if (settings.elastic.has_auto_period && settings.train.deterministic) {
+    root.section("elastic").fail("communication_period",
+                                 "auto follows the clock, so train.deterministic needs a number");
+  }
   if (root.has("run_dir")) settings.run_dir = root.path("run_dir");
   root.reject_unknown();
   return settings;

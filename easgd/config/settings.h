@@ -8,7 +8,9 @@
 #include "easgd/base/time.h"
 #include "easgd/cluster.h"
 #include "easgd/config/elastic_settings.h"
+#include "easgd/config/metrics_settings.h"
 #include "easgd/options.h"
+#include "easgd/transport/emulated_link.h"
 #include "easgd/variables/placement.h"
 #include "kernels/gpu_module.h"
 
@@ -51,6 +53,7 @@ struct NetworkSettings {
   std::optional<std::string> secret_file;
   std::optional<std::string> listen;  ///< A host, or a host and a port.
   std::string job_name;
+  std::optional<Emulation> emulate;
 };
 
 /// The sections of a config that every role understands. Workers read `model`, `data`, `optimizer`,
@@ -61,6 +64,7 @@ struct Settings {
   PlacementSettings placement;
   CheckpointSettings checkpoint;
   NetworkSettings network;
+  MetricsSettings metrics;
   std::optional<std::string> run_dir;
 };
 

@@ -29,7 +29,8 @@ void MetricsLog::write(const std::string& kind, const protocol::Work& done,
   for (const auto& [name, value] : scalars) {
     line += fmt::format(R"(,"{}":{})", name,
                         std::isfinite(value) ? fmt::format("{:.7g}", value) : "null");
-    tagged.emplace_back(fmt::format("{}/{}", kind, name), value);
+    if (std::isfinite(value) || name == "loss")
+      tagged.emplace_back(fmt::format("{}/{}", kind, name), value);
   }
   try {
     append_to_file(lines_path_, line + "}\n");

@@ -7,11 +7,8 @@
 #include <utility>
 
 namespace easgd {
-namespace {
 
 using protocol::Work;
-
-constexpr double kWindowSeconds = 2;
 
 std::string clock_time(double seconds) {
   const auto whole = static_cast<std::int64_t>(std::ceil(std::clamp(seconds, 0.0, 1e9)));
@@ -19,7 +16,10 @@ std::string clock_time(double seconds) {
                       : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-}  // namespace
+std::string counted(std::size_t count, const char* noun) {
+  return fmt::format("{} {}{}", with_commas(static_cast<double>(count)), noun,
+                     count == 1 ? "" : "s");
+}
 
 void Progress::observe(const protocol::Status& status) {
   if (status.generation == 0) return;
@@ -31,9 +31,11 @@ void Progress::observe(const protocol::Status& status) {
   if (std::exchange(generation_, status.generation) != status.generation)
     past_ = {status.state.earlier};
   done_ = reported;
+  if (status.working > 0) working_ = status.working;
   total_steps_ = status.state.earlier.steps + status.state.budget_steps;
   if (done_.scored > past_.back().scored) past_.push_back(done_);
-  while (past_.size() > 2 && done_.seconds - past_[1].seconds > kWindowSeconds) past_.pop_front();
+  while (past_.size() > 2 && done_.seconds - past_[1].seconds > to_seconds(window_))
+    past_.pop_front();
 }
 
 double Progress::fraction() const {
@@ -48,6 +50,14 @@ double Progress::samples_per_second() const { return gain(&Work::samples) / gain
 
 double Progress::gradient_norm() const {
   return std::sqrt(gain(&Work::squared_norms) / gain(&Work::norms));
+}
+
+double Progress::distance() const { return gain(&Work::distance_sum) / gain(&Work::distances); }
+double Progress::bytes_per_second() const { return gain(&Work::wire_bytes) / gain(&Work::seconds); }
+double Progress::period() const { return gain(&Work::steps) / gain(&Work::exchanges); }
+
+double Progress::stall_fraction() const {
+  return std::min(1.0, gain(&Work::stall_seconds) / gain(&Work::seconds) / working_);
 }
 
 std::string Progress::figures() const {

@@ -56,6 +56,7 @@ void write_summary(const std::string& path, const Summary& summary) {
             {"workers", Json::array()},
             {"shards", Json::array()}};
   if (!summary.reason.empty()) json["reason"] = summary.reason;
+  if (!summary.emulated_link.empty()) json["emulated_link"] = summary.emulated_link;
   if (!summary.alarm.empty()) json["alarm"] = summary.alarm;
   if (summary.eval) json["eval"] = json_of(*summary.eval);
   for (const protocol::TrainerRow& row : summary.workers) {
@@ -107,8 +108,9 @@ void mark_summary_failed(const std::string& path, const std::string& reason,
                          const protocol::Work& done) {
   if (!read_summary(path)) write_summary(path, {.work = done});
   Json json = Json::parse(read_file(path));
+  // The chief's reason is the cause, of which its exit is only the result.
+  if (json["status"] != "failed" || !json.contains("reason")) json["reason"] = reason;
   json["status"] = "failed";
-  json["reason"] = reason;
   write_json(path, json);
 }
 

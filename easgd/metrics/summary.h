@@ -32,6 +32,7 @@ struct Summary {
   protocol::Work work;
   std::string algorithm;
   std::optional<double> moving_rate;
+  std::string emulated_link;
   std::string alarm;  ///< The last that was raised.
   std::optional<Evaluation> eval;
   std::vector<protocol::TrainerRow> workers;

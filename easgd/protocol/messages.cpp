@@ -43,6 +43,8 @@ Work& Work::operator+=(const Work& other) {
   seconds += other.seconds;
   stall_seconds += other.stall_seconds;
   reseeds += other.reseeds;
+  distances += other.distances;
+  distance_sum += other.distance_sum;
   return *this;
 }
 

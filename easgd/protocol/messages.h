@@ -92,7 +92,9 @@ struct Work {
   double squared_norms = 0;
   double seconds = 0;
   double stall_seconds = 0;
-  std::uint64_t reseeds = 0;  ///< Times that a diverged replica was replaced by the center.
+  std::uint64_t reseeds = 0;    ///< Times that a diverged replica was replaced by the center.
+  std::uint64_t distances = 0;  ///< From a replica to the center, in `distance_sum`.
+  double distance_sum = 0;
 
   Work& operator+=(const Work& other);
 };

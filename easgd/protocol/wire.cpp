@@ -71,7 +71,7 @@ void serialize(Archive& archive, Sender& m) {
 template <class Archive>
 void serialize(Archive& archive, Work& m) {
   archive(m.steps, m.samples, m.exchanges, m.wire_bytes, m.scored, m.loss_sum, m.correct, m.norms,
-          m.squared_norms, m.seconds, m.stall_seconds, m.reseeds);
+          m.squared_norms, m.seconds, m.stall_seconds, m.reseeds, m.distances, m.distance_sum);
 }
 
 template <class Archive>

@@ -39,15 +39,20 @@ Descriptor RunDirectory::claim() const {
                     config_file()));
   }
   for (const char* folder : {"", "/checkpoints", "/logs"}) make_folder(path_ + folder);
-  Descriptor lock(::open((path_ + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  return lock_folder(path_, "job");
+}
+
+Descriptor lock_folder(const std::string& path, const char* user) {
+  Descriptor lock(::open((path + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock) {
-    throw InputError(fmt::format("cannot write in {}: {}; name another folder with --run-dir",
-                                 path_, describe_errno(errno)));
+    throw InputError(fmt::format("cannot write in {}: {}; name another folder with --run-dir", path,
+                                 describe_errno(errno)));
   }
   // Other failures mean a file system without locks, which is no reason to refuse it.
   if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError(fmt::format(
-        "another job is running in {}; wait for it, or name another folder with --run-dir", path_));
+        "another {} is running in {}; wait for it, or name another folder with --run-dir", user,
+        path));
   }
   return lock;
 }

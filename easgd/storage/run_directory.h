@@ -27,6 +27,9 @@ class RunDirectory {
   std::string servers_file() const { return path_ + "/servers.json"; }
   std::string checkpoints() const { return path_ + "/checkpoints"; }
   std::string log_file(const std::string& task) const { return path_ + "/logs/" + task + ".log"; }
+  std::string trace_file(const std::string& task) const {
+    return path_ + "/traces/" + task + ".json";
+  }
   std::string optimizer_file(const std::string& task) const {
     return path_ + "/optimizer/" + task + ".safetensors";
   }
@@ -34,5 +37,8 @@ class RunDirectory {
  private:
   std::string path_;
 };
+
+/// Keeps every other `user`, such as "job", out for as long as the result lives. Throws InputError.
+Descriptor lock_folder(const std::string& path, const char* user);
 
 }  // namespace easgd

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <future>
@@ -35,6 +36,9 @@ struct Connections::Line {
   Finding finding;
   std::future<Finding> probing;
   Instant next_probe;
+  // With an emulated link.
+  bool connected = false;
+  std::deque<protocol::Message> arrived;
 };
 
 struct Connections::State {
@@ -45,12 +49,14 @@ struct Connections::State {
   zmq::context_t context;
   std::vector<zmq::socket_t> sockets{servers.addresses.size()};
   std::vector<zmq::pollitem_t> items{servers.addresses.size()};  ///< The sockets, then the wake-up.
+  std::optional<EmulatedPort> port;
 };
 
 Connections::Connections(const Servers& servers)
     : state_(new State{{CoreSharing::End::kClient, servers.addresses.front().is_loopback()},
                        servers}) {
   if (!state_->wakeup) throw Error("cannot make an event descriptor: " + describe_errno(errno));
+  if (servers.emulation) state_->port.emplace(*servers.emulation);
   state_->items.push_back({nullptr, state_->wakeup.get(), ZMQ_POLLIN, 0});
   for (std::size_t shard = 0; shard < servers.addresses.size(); ++shard) {
     if (is_numeric(servers.addresses[shard])) {
@@ -64,6 +70,11 @@ Connections::Connections(const Servers& servers)
 Connections::~Connections() = default;
 
 void Connections::reconnect(std::size_t shard) {
+  if (auto& port = state_->port) {
+    port->out.drop(shard);
+    port->in.drop(shard);
+    state_->lines[shard].connected = false;
+  }
   zmq::socket_t& socket = state_->sockets[shard];
   socket = frames::make_dealer(state_->context, state_->servers.secret);
   state_->items[shard] = {socket.handle(), 0, ZMQ_POLLIN, 0};
@@ -97,7 +108,17 @@ bool Connections::send(std::size_t shard, protocol::Message message) {
     ++line.borrowed;
     payload->owner = {&line.borrowed, [](std::atomic<int>* borrowed) { --*borrowed; }};
   }
-  if (!frames::send_message(state_->sockets[shard], message, state_->sharing)) {
+  if (!state_->port || !line.connected) return send_now(shard, message);
+  state_->port->out.put({std::move(message), shard}, Clock::now());
+  run_emulation();
+  return line.connected;
+}
+
+bool Connections::send_now(std::size_t shard, protocol::Message& message) {
+  Line& line = state_->lines[shard];
+  line.connected = frames::send_message(state_->sockets[shard], message, state_->sharing);
+  if (!line.connected) {
+    if (state_->port) state_->port->out.drop(shard);
     look_into(shard);
     return false;
   }
@@ -110,6 +131,25 @@ bool Connections::send(std::size_t shard, protocol::Message message) {
 std::optional<protocol::Message> Connections::receive(std::size_t shard) {
   Finding& finding = state_->lines[shard].finding;
   if (std::exchange(finding.is_final, false)) return protocol::Refusal{finding.trouble};
+  if (!state_->port) return receive_now(shard);
+  while (auto message = receive_now(shard))
+    state_->port->in.put({std::move(*message), shard}, Clock::now());
+  run_emulation();
+  std::deque<protocol::Message>& arrived = state_->lines[shard].arrived;
+  if (arrived.empty()) return std::nullopt;
+  protocol::Message first = std::move(arrived.front());
+  arrived.pop_front();
+  return first;
+}
+
+void Connections::run_emulation() {
+  const Instant now = Clock::now();
+  while (auto parcel = state_->port->out.take(now)) send_now(parcel->shard, parcel->message);
+  while (auto parcel = state_->port->in.take(now))
+    state_->lines[parcel->shard].arrived.push_back(std::move(parcel->message));
+}
+
+std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
   zmq::socket_t& socket = state_->sockets[shard];
   for (zmq::message_t header; frames::receive_frame(socket, header);) {
     if (auto message = frames::finish_message(socket, header)) return message;
@@ -118,6 +158,11 @@ std::optional<protocol::Message> Connections::receive(std::size_t shard) {
 }
 
 void Connections::wait(Duration patience) {
+  if (state_->port) {
+    const bool has_mail = std::any_of(state_->lines.begin(), state_->lines.end(),
+                                      [](const Line& line) { return !line.arrived.empty(); });
+    patience = has_mail ? Duration{} : state_->port->shorten(patience);
+  }
   frames::poll(state_->items, patience);
   state_->sharing.tick();
   eventfd_t count = 0;
@@ -127,6 +172,8 @@ void Connections::wait(Duration patience) {
 void Connections::wake() { ::eventfd_write(state_->wakeup.get(), 1); }
 
 bool Connections::borrowing(std::size_t shard) const { return state_->lines[shard].borrowed > 0; }
+
+Duration Connections::io_time() const { return state_->sharing.io_time(); }
 
 const std::string& Connections::trouble(std::size_t shard) const {
   return state_->lines[shard].finding.trouble;

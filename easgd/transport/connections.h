@@ -6,6 +6,7 @@
 
 #include "easgd/cluster.h"
 #include "easgd/protocol/messages.h"
+#include "easgd/transport/emulated_link.h"
 #include "easgd/transport/secret.h"
 
 namespace easgd {
@@ -14,6 +15,7 @@ namespace easgd {
 struct Servers {
   std::vector<Address> addresses;
   Secret secret;
+  std::optional<Emulation> emulation;  ///< Of this client's link.
 };
 
 /// A client's end: a connection to each shard, made and remade in the background, with its name
@@ -37,6 +39,8 @@ class Connections {
 
   /// Whether ZeroMQ may still read a borrowed payload.
   bool borrowing(std::size_t shard) const;
+  /// The processor time that ZeroMQ's thread has taken. Any thread may ask.
+  Duration io_time() const;
   /// Why there is no connection, if that is known.
   const std::string& trouble(std::size_t shard) const;
 
@@ -45,6 +49,9 @@ class Connections {
   struct State;
 
   void look_into(std::size_t shard);
+  bool send_now(std::size_t shard, protocol::Message& message);
+  std::optional<protocol::Message> receive_now(std::size_t shard);
+  void run_emulation();
 
   std::unique_ptr<State> state_;
 };

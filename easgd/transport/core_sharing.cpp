@@ -1,5 +1,6 @@
 #include "easgd/transport/core_sharing.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 namespace easgd {
@@ -22,7 +23,14 @@ CoreSharing::CoreSharing(End end, bool peers_on_this_host) {
 }
 
 void CoreSharing::note_io_thread() {
-  if (enabled_) io_thread_ = ::gettid();
+  io_thread_ = ::gettid();
+  clockid_t clock = 0;
+  if (::pthread_getcpuclockid(::pthread_self(), &clock) == 0) io_clock_ = clock;
+}
+
+Duration CoreSharing::io_time() const {
+  const clockid_t clock = io_clock_;
+  return clock != 0 ? processor_time(clock) : Duration{};
 }
 
 void CoreSharing::note_payload(std::size_t bytes) {

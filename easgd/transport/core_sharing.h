@@ -27,6 +27,8 @@ class CoreSharing {
   /// Call these two from the thread that handles messages; `tick` lets go after a pause.
   void note_payload(std::size_t bytes);
   void tick();
+  /// The processor time of that thread, once it has been noted.
+  Duration io_time() const;
 
  private:
   void confine(const cpu_set_t& cores) const;
@@ -35,6 +37,7 @@ class CoreSharing {
   cpu_set_t allowed_{};
   cpu_set_t chosen_{};
   std::atomic<pid_t> io_thread_{0};
+  std::atomic<clockid_t> io_clock_{0};
   pid_t confined_io_thread_ = 0;
   std::size_t burst_bytes_ = 0;
   Instant last_payload_at_;

@@ -1,6 +1,7 @@
 #include "easgd/transport/listener.h"
 
 #include <array>
+#include <set>
 
 #include "easgd/transport/frames.h"
 #include "easgd/transport/listen.h"
@@ -29,6 +30,13 @@ void judge_clients(zmq::socket_t& gate, const std::string& public_key) {
   }
 }
 
+bool is_from_a_trainer(const protocol::Message& message) {
+  const auto* heartbeat = std::get_if<protocol::Heartbeat>(&message);
+  const auto* request = std::get_if<protocol::Request>(&message);
+  return (heartbeat != nullptr && heartbeat->sender.rank < protocol::kEvaluatorRank) ||
+         (request != nullptr && request->sender.rank < protocol::kEvaluatorRank);
+}
+
 }  // namespace
 
 struct Listener::State {
@@ -38,11 +46,15 @@ struct Listener::State {
   zmq::socket_t gate;
   zmq::socket_t socket = frames::make_socket(context, zmq::socket_type::router, 500);
   std::vector<zmq::pollitem_t> items{{socket.handle(), 0, ZMQ_POLLIN, 0}};
+  std::optional<EmulatedPort> port;
+  std::set<std::string> emulated_routes;
 };
 
-Listener::Listener(Descriptor socket, const Secret& secret)
+Listener::Listener(Descriptor socket, const Secret& secret,
+                   const std::optional<Emulation>& emulation)
     : state_(new State{{CoreSharing::End::kServer, address_of(socket).is_loopback()},
                        secret.public_key()}) {
+  if (emulation) state_->port.emplace(*emulation);
   if (secret) {
     state_->gate = frames::make_socket(state_->context, zmq::socket_type::rep, 0);
     state_->gate.bind("inproc://zeromq.zap.01");
@@ -58,27 +70,54 @@ Listener::Listener(Descriptor socket, const Secret& secret)
   state_->socket.bind("tcp://127.0.0.1:*");  // With a descriptor, only the scheme is used.
 }
 
-Listener::~Listener() = default;
+Listener::~Listener() {
+  if (!state_->port) return;
+  try {
+    while (auto parcel = state_->port->out.take(Instant::max() - Duration(1)))
+      send_now(parcel->route, parcel->message);
+  } catch (const std::exception&) {  // Any message may be lost.
+  }
+}
 
 void Listener::serve(Duration patience, const Handler& handler) {
   constexpr int kMostAtOnce = 256;
   zmq::socket_t& socket = state_->socket;
-  frames::poll(state_->items, patience);
+  auto& port = state_->port;
+  frames::poll(state_->items, port ? port->shorten(patience) : patience);
   state_->sharing.tick();
   if (state_->gate) judge_clients(state_->gate, state_->public_key);
   for (int served = 0; served < kMostAtOnce; ++served) {
     zmq::message_t route;
     zmq::message_t header;
-    if (!frames::receive_frame(socket, route) || !frames::receive_frame(socket, header)) return;
-    if (auto message = frames::finish_message(socket, header))
+    if (!frames::receive_frame(socket, route) || !frames::receive_frame(socket, header)) break;
+    auto message = frames::finish_message(socket, header);
+    if (message && port && is_from_a_trainer(*message)) {
+      state_->emulated_routes.insert(route.to_string());
+      port->in.put({std::move(*message), 0, route.to_string()}, Clock::now());
+    } else if (message) {
       handler(std::move(*message), route.to_string());
+    }
   }
+  if (!port) return;
+  while (auto parcel = port->in.take(Clock::now()))
+    handler(std::move(parcel->message), parcel->route);
+  send_due();
 }
 
 void Listener::send(const std::string& route, protocol::Message message) {
-  if (frames::send_frame(state_->socket, route, true)) {
+  if (!state_->emulated_routes.contains(route)) return send_now(route, message);
+  state_->port->out.put({std::move(message), 0, route}, Clock::now());
+  send_due();
+}
+
+void Listener::send_due() {
+  while (auto parcel = state_->port->out.take(Clock::now()))
+    send_now(parcel->route, parcel->message);
+}
+
+void Listener::send_now(const std::string& route, protocol::Message& message) {
+  if (frames::send_frame(state_->socket, route, true))
     frames::send_message(state_->socket, message, state_->sharing);
-  }
 }
 
 }  // namespace easgd

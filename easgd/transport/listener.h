@@ -6,6 +6,7 @@
 
 #include "easgd/base/file.h"
 #include "easgd/protocol/messages.h"
+#include "easgd/transport/emulated_link.h"
 #include "easgd/transport/secret.h"
 
 namespace easgd {
@@ -17,7 +18,8 @@ class Listener {
   using Handler = std::function<void(protocol::Message, const std::string& route)>;
 
   /// Takes a socket from `listen_on`. With a secret, it admits only those who hold the same.
-  Listener(Descriptor socket, const Secret& secret);
+  /// An emulated link carries only trainers' messages, so that watching a job does not slow it.
+  Listener(Descriptor socket, const Secret& secret, const std::optional<Emulation>& emulation = {});
   /// Gives the last answers a moment to leave.
   ~Listener();
 
@@ -27,6 +29,10 @@ class Listener {
 
  private:
   struct State;
+
+  void send_now(const std::string& route, protocol::Message& message);
+  void send_due();
+
   std::unique_ptr<State> state_;
 };
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chromium import open_browser
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("EASGD_BIN", ROOT / "build" / "bin"))
@@ -114,6 +115,17 @@ class Lab:
     def easgd(self, *arguments, code=0):
         return self.start("easgd", *arguments).finish(code)
 
+    def start_sweep(self, *arguments, config=SYNTHETIC):
+        short = ["--run-dir=sweep", "--ps=1", "--set=train.steps=400", "--set=train.threads=1"]
+        return self.start("easgd", "sweep", config, *short, *arguments)
+
+    def sweep(self, *arguments, code=0, **options):
+        return self.start_sweep(*arguments, **options).finish(code)
+
+    def metrics(self, kind):
+        lines = map(json.loads, (self.run_dir / "metrics.jsonl").read_text().split("\n")[:-1])
+        return [line for line in lines if line["kind"] == kind]
+
     def config(self, name="job", **sections):
         """Writes a config for a short job; the given sections replace its own."""
         usual = {"optimizer": {"name": "adagrad", "learning_rate": 0.2}}
@@ -157,3 +169,8 @@ def lab(tmp_path):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         process.popen.wait()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    yield from open_browser()

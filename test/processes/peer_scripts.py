@@ -80,4 +80,15 @@ def torch_log_softmax(model):
     print(json.dumps(net["out"](net["ln"](torch.cat(parts, 1))).log_softmax(1).tolist()))
 
 
+def read_events():
+    from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
+
+    reader = EventMultiplexer().AddRunsFromDirectory("sweep").Reload()
+    runs = {
+        run: {tag: [(e.step, e.value) for e in reader.Scalars(run, tag)] for tag in tags["scalars"]}
+        for run, tags in reader.Runs().items()
+    }
+    print(json.dumps(runs))
+
+
 globals()[sys.argv[1]](*sys.argv[2:])

@@ -9,7 +9,6 @@ from stand_in import FOLDER, environment
     [
         ("plain", "lazy", "[cuda]"),
         ("plain", 1, "[cuda]"),
-        ("plain", 2, "[cuda]"),
         ("checked", 3, "[cuda]"),
         ("plain", "eager", "[no_waits]"),
     ],

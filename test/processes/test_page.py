@@ -1,38 +1,10 @@
-"""The page of `easgd serve`, in headless Chromium."""
-
-import shutil
+"""The page of `easgd serve` and a sweep's report, in headless Chromium."""
 
 import pytest
+from chromium import MARKUP, text
 from conftest import wait_for
 from samples import image_model, table_model
 from served import Served
-
-MARKUP = "<img src=x onerror=document.title=1>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs chromium-driver")
-    options = webdriver.ChromeOptions()
-    for flag in [
-        "--headless=new",
-        "--no-sandbox",
-        "--disable-dev-shm-usage",
-        "--disable-gpu",
-        "--no-proxy-server",
-    ]:
-        options.add_argument(flag)
-    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
-    with webdriver.Chrome(service=service, options=options) as driver:
-        yield driver
-
-
-def text(browser, selector):
-    return browser.execute_script(
-        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
-    )
 
 
 def visit(browser, served):
@@ -69,3 +41,26 @@ def test_a_row_is_filled_in(lab, browser):
     wait_for(lambda: text(browser, "#label") == ["yes"])
     size.send_keys("x\n")
     wait_for(lambda: "not a number" in text(browser, "#error")[0])
+
+
+def test_a_report_draws_its_figures_and_keeps_names_as_text(lab, browser):
+    name = "</script>" + MARKUP
+    lab.sweep(
+        "--vary=elastic.communication_period=2,20",
+        f"--vary=network.job_name={name},$data$",
+        "--set=network.emulate.bandwidth=1Gbit",
+    )
+    browser.get_log("browser")
+    browser.get((lab.folder / "sweep" / "report.html").as_uri())
+    assert browser.get_log("browser") == []
+    assert browser.title == "Sweep of synthetic_cluster" and text(browser, "img") == []
+    assert {name, "$data$"} < set(text(browser, "td"))
+    labels = text(browser, "svg text")
+    assert {"Final accuracy", "Traffic (bytes)", "Samples", "Loss", "single worker"} < set(labels)
+    assert "job_name=" + name in labels and "(emulated network)" in labels
+    assert not any("NaN" in figure.get_attribute("innerHTML") for figure in figures(browser))
+    assert len(figures(browser)) == 4
+
+
+def figures(browser):
+    return browser.find_elements("tag name", "figure")

@@ -71,3 +71,19 @@ def test_pytorch_gives_an_exported_models_logits(lab):
     np.testing.assert_allclose(
         np.log(ours), json.loads(peer(lab, "torch_log_softmax", "net.safetensors")), atol=1e-4
     )
+
+
+def test_tensorboard_reads_a_sweep_side_by_side(lab):
+    lab.sweep("--vary=elastic.communication_period=2,20", "--set=train.steps=4000")
+    runs = json.loads(peer(lab, "read_events"))
+    names = ["baseline", "communication_period=2", "communication_period=20"]
+    assert sorted(runs) == [f"runs/{name},seed=1" for name in names]
+    for name, scalars in runs.items():
+        lab.run_dir = lab.folder / "sweep" / name
+        assert {"eval/accuracy", "train/learning_rate", "train/distance_to_center"} < set(scalars)
+        for tag, points in scalars.items():
+            kind, key = tag.split("/")
+            ours = [
+                [line["steps"], line[key]] for line in lab.metrics(kind) if line[key] is not None
+            ]
+            assert np.allclose(points, ours, rtol=1e-5)

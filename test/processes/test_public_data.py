@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-DATA = Path(os.environ.get("EASGD_DATA", ROOT.parent / "shared" / "data"))
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs the folder that EASGD_DATA names")
+DATA = Path(os.environ.get("EASGD_DATA", "")).resolve()
+pytestmark = pytest.mark.skipif(
+    "EASGD_DATA" not in os.environ, reason="needs the folder that EASGD_DATA names"
+)
 
 
 def test_census(lab):

@@ -20,6 +20,16 @@ void check_close(std::span<const float> actual, std::span<const float> expected,
 /// `action` throws an InputError whose message has all of `words`.
 void check_refused(const std::function<void()>& action, std::initializer_list<std::string> words);
 
+/// How many of a test's seeds to try: all, but an eighth under AddressSanitizer, which is that
+/// slow.
+constexpr std::uint64_t seeds_to_try(std::uint64_t all) {
+#if defined(__SANITIZE_ADDRESS__)
+  return all / 8;
+#else
+  return all;
+#endif
+}
+
 /// Uniform in [low, high).
 std::vector<float> random_floats(std::size_t count, std::uint64_t seed, double low = -1,
                                  double high = 1);

@@ -95,7 +95,7 @@ TEST_CASE("a lost request or reply moves the center once", "[exchange]") {
 }
 
 TEST_CASE("the workers and the center keep their sum under any faults", "[exchange]") {
-  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+  for (std::uint64_t seed = 1; seed <= seeds_to_try(100); ++seed) {
     CAPTURE(seed);
     check_conservation(seed);
   }
@@ -225,7 +225,8 @@ TEST_CASE("a server shrugs off rubbish, and tells another version its own", "[ex
   REQUIRE(socket.recv(frame).has_value());
   const auto refusal =
       std::get<protocol::Refusal>(protocol::decode_header(frame.to_string()).value());
-  CHECK(refusal.reason.starts_with("the peer speaks protocol 99 and this program speaks 1"));
+  CHECK(refusal.reason.starts_with("the peer speaks protocol 99 and this program speaks " +
+                                   std::to_string(protocol::kVersion)));
   CHECK(center.pull()[0] == 2);
 }
 

@@ -268,7 +268,7 @@ TEST_CASE("a worker learns that the chief has opened the job anew", "[recovery]"
 }
 
 TEST_CASE("a job ends with a sound center under any schedule of faults", "[recovery]") {
-  for (std::uint64_t seed = 1; seed <= 300; ++seed) {
+  for (std::uint64_t seed = 1; seed <= seeds_to_try(300); ++seed) {
     CAPTURE(seed);
     Ordeal(seed).run();
   }

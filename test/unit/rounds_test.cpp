@@ -86,7 +86,7 @@ TEST_CASE("weights that are not finite are refused, in or out of a round", "[rou
 
 TEST_CASE("rounds give the same bits whatever the network does", "[rounds]") {
   std::vector<float> first;
-  for (std::uint64_t seed = 1; seed <= 30; ++seed) {
+  for (std::uint64_t seed = 1; seed <= seeds_to_try(30); ++seed) {
     CAPTURE(seed);
     SimCluster sim({.shapes = {{50}, {30}},
                     .shards = 2,

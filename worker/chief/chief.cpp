@@ -11,7 +11,6 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "kernels/cpu/flat.h"
-#include "worker/chief/evaluator.h"
 
 namespace easgd::worker {
 namespace {
@@ -21,7 +20,7 @@ using protocol::Operation;
 using protocol::Outcome;
 using protocol::Phase;
 
-constexpr Duration kMetricsInterval = 1s;
+constexpr Duration kLongestTurn = 1s;
 constexpr Duration kLogInterval = 5s;
 /// How long others get for each of their last acts once this process has been told to stop.
 constexpr Duration kPatienceWhenStopping = 4s;
@@ -41,10 +40,8 @@ Chief::Chief(Plan& plan, const std::optional<RunDirectory>& run)
     : job_(plan.job()),
       layout_(plan.layout()),
       tables_(plan.descent().sparse_tables()),
-      scorer_(plan.make_scorer()),
+      recorder_(plan, run),
       store_(plan, run),
-      metrics_(run),
-      best_(plan, run),
       center_(layout_.pointers(store_.center().data())),
       client_(plan.connect(protocol::kChiefRank)),
       center_step_(store_.earlier().steps),
@@ -53,6 +50,7 @@ Chief::Chief(Plan& plan, const std::optional<RunDirectory>& run)
                .work = store_.earlier(),
                .algorithm = job_.settings.elastic.algorithm_name()} {
   if (job_.settings.elastic.is_elastic()) summary_.moving_rate = plan.moving_rate();
+  if (const auto& link = job_.settings.network.emulate) summary_.emulated_link = link->describe();
   for (const std::string& line : store_.unmatched()) log::warning(line);
 }
 
@@ -182,18 +180,24 @@ bool Chief::supervise() {
   Instant logged_at = saved_at;
   Instant turned_at = saved_at;
   Duration idle{};
+  const Progress& progress = recorder_.progress();
+  Instant next_summary = saved_at + job_.settings.metrics.summary_interval;
+  observe(false);
+  recorder_.pass_score(progress.done().steps);
   while (true) {
-    const auto view = client_->await(kMetricsInterval, on_duty([&](const CenterView& v) {
-                                       return v.ending() || stop_requested() || is_due(v);
-                                     }));
+    const auto view = client_->await(
+        std::min(next_summary - Clock::now(), kLongestTurn), on_duty([&](const CenterView& v) {
+          return v.ending() || stop_requested() || is_due(v) || is_score_due(v);
+        }));
     if (view && view->ending()) return true;
     if (stop_requested()) return stops_with_the_job();
-    const std::uint64_t steps_before = progress_.done().steps;
-    observe();
-    // Time that this process spent saving, or suspended, is not the workers' idleness.
+    const std::uint64_t steps_before = progress.done().steps;
     const Instant now = Clock::now();
-    idle += std::min(now - std::exchange(turned_at, now), kMetricsInterval);
-    if (progress_.done().steps > steps_before) idle = {};
+    observe(now >= next_summary);
+    if (now >= next_summary) next_summary = now + job_.settings.metrics.summary_interval;
+    // Time that this process spent saving, or suspended, is not the workers' idleness.
+    idle += std::min(now - std::exchange(turned_at, now), kLongestTurn);
+    if (progress.done().steps > steps_before) idle = {};
     if (idle > job_.settings.network.timeout + job_.settings.network.lease) {
       end_with(Outcome::kPeerLost,
                fmt::format("gave up after {:.0f} s of waiting for {}; check the workers' logs, or "
@@ -204,16 +208,34 @@ bool Chief::supervise() {
     if (Clock::now() - logged_at >= kLogInterval) {
       logged_at = Clock::now();
       log::info(idle < kLogInterval
-                    ? progress_.line()
+                    ? progress.line()
                     : fmt::format("waiting for {} ({:.0f} s)", awaited(), to_seconds(idle)));
     }
     if (!view) continue;
+    if (!is_due(*view)) {
+      if (pull() && !score(false)) throw Error(kDiverged);
+      recorder_.pass_score(view->state.earlier.steps + view->others_steps);
+      continue;
+    }
     if (saves) save(false);
     ++presence_.checkpoints;
     client_->announce(presence_, true);
     saved_at = Clock::now();
     saved_step = view->others_steps;
   }
+}
+
+bool Chief::is_score_due(const CenterView& view) const {
+  return view.whole && view.evaluators == 0 && !job_.settings.elastic.trades_only_once() &&
+         recorder_.is_score_due(view.state.earlier.steps + view.others_steps);
+}
+
+bool Chief::score(bool last) {
+  if (!recorder_.can_score() || (!last && client_->view().evaluators > 0)) return true;
+  const std::optional<Evaluation> found = recorder_.score(store_.center(), !last);
+  recorder_.pass_score(summary_.work.steps);
+  if (found) summary_.eval = found;
+  return !found || std::isfinite(found->loss);
 }
 
 std::string Chief::awaited() {
@@ -275,6 +297,7 @@ void Chief::conclude() {
     save(true);
   }
   order(Phase::kSaved);
+  recorder_.catch_up();
   wait_for_others("the workers and evaluators to leave",
                   [](const CenterView& v) { return v.present == 0; });
 }
@@ -328,13 +351,9 @@ void Chief::save(bool last) {
                             failure.what()));
   }
   if (last && presence_.orders.phase == Phase::kDraining) order(Phase::kSaved);
-  if (scorer_ && (last || client_->view().evaluators == 0)) {
-    announce_score(summary_.eval.emplace(scorer_(store_.center().data())), summary_.work, metrics_);
-    if (!std::isfinite(summary_.eval->loss)) {
-      if (added) store_.drop_checkpoint();
-      throw Error(kDiverged);
-    }
-    best_.offer(*summary_.eval, summary_.work.steps, store_.center().data());
+  if (!score(last)) {
+    if (added) store_.drop_checkpoint();
+    throw Error(kDiverged);
   }
   if (added) store_.keep_checkpoint();
   if (last) store_.save_model();
@@ -346,18 +365,10 @@ void Chief::raise_alarm(const std::string& alarm) {
   client_->give_reason(alarm);
 }
 
-void Chief::observe() {
+void Chief::observe(bool summarize) {
   const std::vector<protocol::Status> statuses = client_->statuses();
-  const std::uint64_t steps_before = progress_.done().steps;
-  progress_.observe(statuses.front());
-  summary_.work = progress_.done();
-  if (progress_.has_figures() && progress_.done().steps > steps_before) {
-    metrics_.write("train", progress_.done(),
-                   {{"loss", progress_.loss()},
-                    {"accuracy", progress_.accuracy()},
-                    {"gradient_norm", progress_.gradient_norm()},
-                    {"samples_per_second", progress_.samples_per_second()}});
-  }
+  recorder_.observe(statuses.front(), summarize);
+  if (statuses.front().generation != 0) summary_.work = recorder_.progress().done();
   summary_.workers = statuses.front().trainers;
   for (protocol::TrainerRow& row : summary_.workers) {
     if (row.device.empty() && row.rank < job_.roles.trainers.size())

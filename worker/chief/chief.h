@@ -2,9 +2,7 @@
 
 #include <stop_token>
 
-#include "easgd/metrics/metrics_log.h"
-#include "easgd/metrics/progress.h"
-#include "worker/chief/best_model.h"
+#include "worker/chief/recorder.h"
 #include "worker/chief/run_store.h"
 
 namespace easgd::worker {
@@ -38,10 +36,13 @@ class Chief {
   void restore_rows();
   bool pull();
   void save(bool last);
+  bool is_score_due(const CenterView& view) const;
+  /// Of the center as last pulled. False if it has diverged.
+  bool score(bool last);
   void raise_alarm(const std::string& alarm);
   void order(protocol::Phase phase);
   void end_with(protocol::Outcome outcome, const std::string& reason);
-  void observe();
+  void observe(bool summarize = true);
   void leave(bool close);
 
   /// Makes a wait also refill the shards that ask, and end when the chief is abandoned.
@@ -52,17 +53,14 @@ class Chief {
   const Job& job_;
   const Layout& layout_;
   std::vector<std::size_t> tables_;  ///< The variables that are traded by rows.
-  Scorer scorer_;
+  Recorder recorder_;
   RunStore store_;
-  MetricsLog metrics_;
-  BestModel best_;
   std::vector<float*> center_;
   std::unique_ptr<ElasticClient> client_;  ///< After the store, whose memory it borrows.
   std::uint64_t center_step_;              ///< When the center was as the store has it.
   Instant rows_back_at_;                   ///< By when the workers will have restored theirs.
   std::stop_token abandon_;
   protocol::Presence presence_;
-  Progress progress_;
   Summary summary_;
 };
 

@@ -1,31 +1,18 @@
 #include "worker/chief/evaluator.h"
 
-#include <fmt/core.h>
-
-#include "easgd/base/log.h"
 #include "easgd/base/process.h"
-#include "easgd/metrics/progress.h"
-#include "worker/chief/best_model.h"
+#include "worker/chief/recorder.h"
 
 namespace easgd::worker {
 
 using protocol::Outcome;
 using protocol::Phase;
 
-void announce_score(const Evaluation& score, const protocol::Work& done, MetricsLog& metrics) {
-  Scalars scalars{{"loss", score.loss}, {"accuracy", score.accuracy}};
-  if (score.auc) scalars.emplace_back("auc", *score.auc);
-  metrics.write("eval", done, scalars);
-  log::info(fmt::format("the center after {} steps: {}", done.steps, score.describe()));
-}
-
 ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
   const Job& job = plan.job();
-  const Scorer scorer = plan.make_scorer();
-  if (!scorer) throw InputError("an evaluator needs evaluation data; set data.eval");
+  Recorder recorder(plan, run);
+  if (!recorder.can_score()) throw InputError("an evaluator needs evaluation data; set data.eval");
   if (run) make_folder(run->path());
-  MetricsLog metrics(run);
-  BestModel best(plan, run);
   std::vector<float> center(plan.layout().arena_size());
   const std::vector<float*> pointers = plan.layout().pointers(center.data());
   const auto client = plan.connect(protocol::kEvaluatorRank + job.task.index);
@@ -34,7 +21,6 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
 
   protocol::Presence presence;
   CenterView view;
-  Progress progress;
   for (bool last = false; !last && !stop_requested();) {
     const Instant due = Clock::now() + every.interval;
     const std::uint64_t due_step =
@@ -44,7 +30,8 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
     };
     if (presence.generation != 0) {
       client->await(every.interval, [&](const CenterView& v) {
-        return over(v) || v.superseded || Clock::now() > due || v.others_steps >= due_step;
+        return over(v) || v.superseded || Clock::now() > due || v.others_steps >= due_step ||
+               recorder.is_score_due(v.state.earlier.steps + v.others_steps);
       });
     }
     presence.generation = 0;  // It follows whichever generation the servers have.
@@ -57,16 +44,13 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
                            });
     last = over(view);
     if (stop_requested() || (last && view.state.outcome != Outcome::kFinished)) break;
-    const bool joins = progress.fraction() == 0 && view.others_steps == 0 && !last;
+    const bool joins = recorder.progress().fraction() == 0 && view.others_steps == 0 && !last;
     presence.generation = view.generation;
     client->announce(presence, true);
-    progress.observe(client->statuses().front());
-    if (joins) continue;  // Nothing has been learnt yet.
-    if (client->run({protocol::Operation::kPull, pointers}).whole) {
-      const Evaluation score = scorer(center.data());
-      announce_score(score, progress.done(), metrics);
-      best.offer(score, progress.done().steps, center.data());
-    }
+    recorder.observe(client->statuses().front(), false);
+    if (!joins && client->run({protocol::Operation::kPull, pointers}).whole)
+      recorder.score(center, false);
+    recorder.pass_score(view.state.earlier.steps + view.others_steps);
   }
   presence.activity = protocol::Activity::kLeft;
   client->leave(presence);

@@ -32,25 +32,14 @@ Values training_settings(Options config, bool only_defaults = false) {
   return values;
 }
 
-bool is_larger_budget(const std::string& key, const std::string& before, const std::string& now) {
-  if (key != "train.epochs" && key != "train.steps") return false;
-  return now.empty() || before.empty() ||
-         std::strtod(now.c_str(), nullptr) >= std::strtod(before.c_str(), nullptr);
-}
-
-/// A key that an earlier release did not have makes no difference while it stands at its default.
-std::vector<std::string> differences(Values before, Values now, const Values& defaults,
-                                     bool budget_may_grow) {
-  before.insert(defaults.begin(), defaults.end());
-  for (const auto& entry : before) now.try_emplace(entry.first);
-  std::vector<std::string> lines;
-  for (const auto& [key, value] : now) {
-    const std::string& old = before[key];
-    if (old == value || (budget_may_grow && is_larger_budget(key, old, value))) continue;
-    lines.push_back(fmt::format("{} was {}, and is now {}", key, old.empty() ? "unset" : old,
-                                value.empty() ? "unset" : value));
+/// `before`, with whatever of its budget has since been raised or lifted.
+Values with_larger_budget(Values before, Values now) {
+  for (const char* key : {"train.epochs", "train.steps"}) {
+    if (now[key].empty() || before[key].empty() ||
+        std::strtod(now[key].c_str(), nullptr) >= std::strtod(before[key].c_str(), nullptr))
+      before[key] = now[key];
   }
-  return lines;
+  return before;
 }
 
 }  // namespace
@@ -87,7 +76,8 @@ bool RunStore::resume(const Job& job) {
                     "remove the model",
                     directory_->path()));
   }
-  const auto changes = differences(manifest->settings, settings_, defaults_, true);
+  const auto changes =
+      config::differences(with_larger_budget(manifest->settings, settings_), settings_, defaults_);
   if (!changes.empty() && !job.accepts_changes) {
     throw InputError(
         fmt::format("{} was trained with other settings: {}. Pass --resume to go on with the new "
@@ -106,8 +96,8 @@ void RunStore::begin() const {
 
 void RunStore::rejoin() const {
   if (!directory_ || !file_exists(directory_->config_file())) return begin();
-  const auto changes = differences(training_settings(config::load(directory_->config_file())),
-                                   settings_, defaults_, false);
+  const auto changes = config::differences(
+      training_settings(config::load(directory_->config_file())), settings_, defaults_);
   if (!changes.empty()) {
     throw InputError(
         fmt::format("the job that is under way has other settings: {}. Restore them, or stop every "

@@ -4,6 +4,7 @@
 
 #include "easgd/error.h"
 #include "worker/data/columns.h"
+#include "worker/data/numbers.h"
 
 namespace easgd::worker {
 
@@ -98,6 +99,11 @@ std::string csv_cell(std::string_view text) {
   std::string cell = "\"";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
   return cell + '"';
+}
+
+std::string text_cell(const std::string& text) {
+  const bool is_formula = text.find_first_of("=+-@\t\r") == 0 && !parse_number(text);
+  return csv_cell(is_formula ? "'" + text : text);
 }
 
 }  // namespace easgd::worker

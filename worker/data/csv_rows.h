@@ -50,5 +50,7 @@ class CsvRows {
 
 /// A cell of a comma-separated file.
 std::string csv_cell(std::string_view text);
+/// The same for a spreadsheet, which would run a cell that starts as a formula does.
+std::string text_cell(const std::string& text);
 
 }  // namespace easgd::worker

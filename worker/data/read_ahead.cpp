@@ -12,6 +12,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/time.h"
+#include "easgd/metrics/trace.h"
 #include "worker/data/feed.h"
 
 namespace easgd::worker {
@@ -78,6 +79,11 @@ class ReadAhead final : public Feed {
     if (made_ == used_) std::rethrow_exception(failure_);
   }
 
+  void load(Block& block) {
+    const trace::Span span(trace::Track::kLoading, "load");
+    feed_->next(block.inputs.data(), block.labels);
+  }
+
   void produce() {
     std::unique_lock lock(mutex_);
     try {
@@ -88,7 +94,7 @@ class ReadAhead final : public Feed {
         Block& block = ring_[made_ % ring_.size()];
         lock.unlock();
         if (position) feed_->seek(*position);
-        feed_->next(block.inputs.data(), block.labels);
+        load(block);
         lock.lock();
         if (!seek_to_) ++made_;
         changed_.notify_all();

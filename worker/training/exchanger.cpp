@@ -2,6 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
+#include "easgd/base/log.h"
+#include "easgd/metrics/trace.h"
+
 namespace easgd::worker {
 
 using protocol::Operation;
@@ -16,7 +21,9 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
       .in_rounds = elastic.is_synchronous() || settings.train.deterministic,
       .fixed_delay = settings.train.deterministic,
       .patience = settings.network.timeout + settings.network.lease,
-      .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping)};
+      .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping),
+      .adapts = elastic.has_auto_period,
+      .compute_threads = plan.compute_threads()};
   switch (elastic.algorithm) {
     case Algorithm::kEasgd:
     case Algorithm::kEamsgd:
@@ -58,7 +65,8 @@ Exchanger::Exchanger(Replica& replica, ElasticClient& client, const Layout& layo
 }
 
 void Exchanger::update(std::span<const GradientRows> rows) {
-  const bool due = (++steps_ + schedule_.stagger) % schedule_.period == 0;
+  ++steps_;
+  const bool due = is_due();
   launch(false);
   if (due || !schedule_.fixed_delay) collect(due);
   const bool apply = stage_ == Stage::kReadyToApply && (due || !schedule_.fixed_delay);
@@ -66,7 +74,55 @@ void Exchanger::update(std::span<const GradientRows> rows) {
   if (apply) stage_ = Stage::kIdle;
   if (!due) return;
   took_snapshot();
+  if (schedule_.adapts) adapt();
   if (!schedule_.overlap) complete();
+}
+
+bool Exchanger::is_due() {
+  if (!schedule_.adapts) return (steps_ + schedule_.stagger) % schedule_.period == 0;
+  if (steps_ - traded_at_ < tuner_.period()) return false;
+  collect(false);
+  return stage_ == Stage::kIdle || stage_ == Stage::kReadyToApply;
+}
+
+void Exchanger::adapt() {
+  const Mark now{steps_, Clock::now(), processor_time(), client_->background_time()};
+  const std::optional<Mark> before = std::exchange(mark_, now);
+  if (!before || !last_took_) return;
+  const auto steps = static_cast<double>(now.steps - before->steps);
+  const double step_cost =
+      to_seconds(now.own_time - before->own_time) * schedule_.compute_threads / steps;
+  const double exchange_cost = to_seconds(now.background_time - before->background_time);
+  tuner_.observe({to_seconds(now.time - before->time) / steps, to_seconds(*last_took_),
+                  step_cost > 0 ? std::max(exchange_cost, 0.0) / step_cost : 0});
+
+  const std::uint64_t period = tuner_.period();
+  const auto [less, more] = std::minmax(period, logged_period_);
+  if (4 * more < 5 * less || now.time < next_log_) return;
+  const PeriodTuner::Sample& estimate = tuner_.estimate();
+  log::info(fmt::format(
+      "communication period {}: a step takes {:.3g} ms, and an exchange {:.3g} ms{}", period,
+      1000 * estimate.step_seconds, 1000 * estimate.exchange_seconds,
+      estimate.cost_in_steps > 0
+          ? fmt::format(" and the processor time of {:.2g} steps", estimate.cost_in_steps)
+          : ""));
+  logged_period_ = period;
+  next_log_ = now.time + std::chrono::seconds(1);
+}
+
+void Exchanger::measure_distance() {
+  const Instant start = Clock::now();
+  if (start < next_distance_) return;
+  const Duration cost_before = processor_time();
+  // An elastic reply is the rate times the gap, and any other is the gap itself.
+  const bool is_elastic = schedule_.operation == Operation::kExchange ||
+                          schedule_.operation == Operation::kExchangeTogether;
+  const double distance =
+      std::sqrt(replica_->squared_staging()) / (is_elastic ? schedule_.rate : 1);
+  if (!std::isfinite(distance)) return;
+  ++distances_;
+  distance_sum_ += distance;
+  next_distance_ = start + 400 * (processor_time() - cost_before);
 }
 
 void Exchanger::took_snapshot() {
@@ -78,6 +134,7 @@ void Exchanger::took_snapshot() {
 void Exchanger::launch(bool wait) {
   if (stage_ != Stage::kFetching || !replica_->snapshot_arrived(wait)) return;
   stamp_ = std::max(stamp_ + 1, job_step_);
+  launched_at_ = Clock::now();
   client_->start({schedule_.operation, staging_, schedule_.rate, false, schedule_.momentum, round_,
                   center_copy_, replica_->rows().in_flight(), schedule_.row_damping, stamp_});
   stage_ = Stage::kTrading;
@@ -89,6 +146,7 @@ void Exchanger::collect(bool wait) {
   CenterView view = client_->view();
   if (view.busy) {
     if (!wait) return;
+    const trace::Span span(trace::Track::kSteps, "stall");
     const Instant start = Clock::now();
     if (round_ == 0) client_->finish();
     view = client_->require(
@@ -99,6 +157,9 @@ void Exchanger::collect(bool wait) {
         schedule_.patience, [](const CenterView& v) { return !v.busy; });
     stall_ += Clock::now() - start;
   }
+  trace::add(trace::Track::kExchange, "exchange", launched_at_, view.ended_at);
+  last_took_ = view.result.whole ? std::optional(view.ended_at - launched_at_) : std::nullopt;
+  if (view.result.whole) measure_distance();
   replica_->store_staging(stamp_, view.result.whole);
   stage_ = Stage::kReadyToApply;
   refused_ = refused_ || view.result.refused;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/plan.h"
+#include "worker/training/period_tuner.h"
 #include "worker/training/replica.h"
 
 namespace easgd::worker {
@@ -19,6 +20,9 @@ struct ExchangeSchedule {
   bool fixed_delay = false;
   Duration patience = std::chrono::seconds(300);  ///< For the others in a round.
   float row_damping = 0.75F;
+  /// The period follows the exchanges' speed, and a step that is due never waits for the last.
+  bool adapts = false;
+  int compute_threads = 0;  ///< That share the host's processors with the exchanges.
 };
 
 ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);
@@ -38,6 +42,9 @@ class Exchanger {
   void update(std::span<const GradientRows> rows = {});
   /// Completes what is under way, and trades once more if steps were taken since.
   void settle();
+
+  /// Says that the time since the last exchange was not all spent on steps.
+  void note_pause() { mark_.reset(); }
 
   /// Makes the replica a copy of the center, and forgets what was under way. False if a shard could
   /// not serve, which leaves the replica unfit to train.
@@ -60,10 +67,25 @@ class Exchanger {
   bool was_refused() const { return refused_; }
   std::uint64_t exchanges() const { return exchanges_; }
   Duration stall() const { return stall_; }
+  std::uint64_t period() const { return schedule_.adapts ? tuner_.period() : schedule_.period; }
+  /// From the replica to the center, at some of the exchanges.
+  std::uint64_t distances() const { return distances_; }
+  double distance_sum() const { return distance_sum_; }
 
  private:
   enum class Stage { kIdle, kFetching, kTrading, kReadyToApply };
 
+  /// The clocks at a snapshot.
+  struct Mark {
+    std::uint64_t steps = 0;
+    Instant time;
+    Duration own_time{};
+    Duration background_time{};
+  };
+
+  bool is_due();
+  void adapt();
+  void measure_distance();
   void took_snapshot();
   void launch(bool wait);
   void collect(bool wait);
@@ -85,6 +107,17 @@ class Exchanger {
   bool refused_ = false;
   std::uint64_t exchanges_ = 0;
   Duration stall_{};
+  Instant launched_at_;
+  std::optional<Duration> last_took_;  ///< Unset if a shard was left out.
+
+  PeriodTuner tuner_;
+  std::optional<Mark> mark_;
+  std::uint64_t logged_period_ = 0;
+  Instant next_log_;
+
+  std::uint64_t distances_ = 0;
+  double distance_sum_ = 0;
+  Instant next_distance_;
 };
 
 }  // namespace easgd::worker

@@ -33,12 +33,14 @@ Member::Member(const Plan& plan, Replica& replica, const std::optional<RunDirect
       hooks_(std::move(hooks)),
       rank_(job_.roles.rank_of(job_.task).value()),
       client_(plan.connect(static_cast<std::uint32_t>(rank_))),
-      exchanger_(replica, *client_, plan.layout(), schedule_of(plan, rank_)) {
+      exchanger_(replica, *client_, plan.layout(), schedule_of(plan, rank_)),
+      watch_(job_, run) {
   if (run) optimizer_file_ = run->optimizer_file(short_name(job_.task));
 }
 
 CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& ready) {
   const NetworkSettings& network = job_.settings.network;
+  exchanger_.note_pause();
   return client_->require(awaited, network.timeout + network.lease, [&](const CenterView& view) {
     if (view.wants_weights && presence_.has_weights && !is_spoilt()) exchanger_.donate();
     exchanger_.restore_rows(view);
@@ -89,6 +91,8 @@ bool Member::join() {
   replica_.reset_measures();
   base_ = view.rank_work;
   base_.exchanges -= exchanger_.exchanges();
+  base_.distances -= exchanger_.distances();
+  base_.distance_sum -= exchanger_.distance_sum();
   base_.wire_bytes -= wire_bytes_ = view.wire_bytes;
   base_.stall_seconds -= to_seconds(exchanger_.stall());
   steps_at_join_ = saved_step_ = view.rank_work.steps;
@@ -156,6 +160,7 @@ bool Member::may_step() {
       replica_.set_rate_factor(rate_factor(view));
       exchanger_.set_job_step(presence_.orders.earlier.steps + job_step_);
       if (presence_.work.steps == steps_at_join_) first_step_at_ = Clock::now();
+      watch_.before_step(presence_.work);
       return true;
     } else if (view.budget_dealt && presence_.round != 0) {
       leave_rounds();  // The others must not wait for a worker that has no step left to take.
@@ -209,6 +214,7 @@ void Member::step(std::span<const GradientRows> rows) {
   presence_.wanted_steps =
       1 + static_cast<std::uint64_t>(steps_a_second * (1 + 2 * to_seconds(round_trip_)));
   report(false);
+  watch_.after_step(work, exchanger_.period(), now);
 
   const CheckpointSettings& checkpoint = job_.settings.checkpoint;
   if (now - saved_at_ > checkpoint.interval ||
@@ -230,6 +236,8 @@ void Member::report(bool wait) {
     work.squared_norms = base_.squared_norms + running.squared_norms;
   }
   work.exchanges = base_.exchanges + exchanger_.exchanges();
+  work.distances = base_.distances + exchanger_.distances();
+  work.distance_sum = base_.distance_sum + exchanger_.distance_sum();
   work.wire_bytes = base_.wire_bytes + wire_bytes_;
   work.stall_seconds = base_.stall_seconds + to_seconds(exchanger_.stall());
   if (presence_.round != 0) presence_.round = exchanger_.round();

@@ -5,6 +5,7 @@
 
 #include "easgd/storage/run_directory.h"
 #include "worker/training/exchanger.h"
+#include "worker/training/step_watch.h"
 
 namespace easgd::worker {
 
@@ -68,6 +69,7 @@ class Member {
   std::optional<std::string> optimizer_file_;
   std::unique_ptr<ElasticClient> client_;
   Exchanger exchanger_;
+  StepWatch watch_;
   protocol::Presence presence_;
   bool joined_ = false;
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "easgd/metrics/trace.h"
+#include "kernels/cpu/flat.h"
+
 namespace easgd::worker {
 namespace {
 
@@ -45,8 +48,8 @@ Replica::~Replica() { group_.collective.reset(); }
 
 void Replica::compute_gradients(Feed& feed) {
   begin_step();
-  for (Rank& rank : ranks_) rank.take_batch(feed, time_);
-  sort_uses();
+  take_batch(feed);
+  const trace::Span span(trace::Track::kSteps, "compute");
   for (Rank& rank : ranks_) rank.compute_gradients();
   if (group_.collective) {
     for (const auto [begin, end] : descent_->outside_tables())
@@ -56,6 +59,12 @@ void Replica::compute_gradients(Feed& feed) {
       group_.collective->average(row_gradients_, count);
   }
   if (time_.number % kNormInterval == 1) ranks_.front().measure_norm();
+}
+
+void Replica::take_batch(Feed& feed) {
+  const trace::Span span(trace::Track::kSteps, "data");
+  for (Rank& rank : ranks_) rank.take_batch(feed, time_);
+  sort_uses();
 }
 
 void Replica::sort_uses() {
@@ -80,6 +89,7 @@ void Replica::sort_uses() {
 }
 
 void Replica::update(kernels::ElasticPass elastic, std::span<const GradientRows> rows) {
+  const trace::Span span(trace::Track::kSteps, "update");
   for (const GradientRows& each : rows) rows_.touch(each.variable, {each.uses, each.count});
   if (elastic.apply) hand_out_staging();
   for (Rank& rank : ranks_)
@@ -115,6 +125,13 @@ void Replica::store_staging(std::uint64_t stamp, bool whole) {
     ranks_.front().staging().upload(Stream::kExchange, begin, end);
   rows_.upload(Stream::kExchange, stamp, whole);
   staging_event_->record(Stream::kExchange);
+}
+
+double Replica::squared_staging() const {
+  double sum = 0;
+  for (const auto [begin, end] : descent_->traded())
+    sum += kernels::cpu::sum_of_squares(staging().data() + begin, end - begin);
+  return sum;
 }
 
 void Replica::hand_out_staging() {

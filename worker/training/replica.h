@@ -57,6 +57,8 @@ class Replica {
   bool snapshot_arrived(bool wait);
   /// The arguments are the exchange's; see `RowTrade::upload`.
   void store_staging(std::uint64_t stamp, bool whole);
+  /// The squared norm of what an exchange has left there, without the tables.
+  double squared_staging() const;
   /// The tables' part of an exchange.
   RowTrade& rows() { return rows_; }
   /// Host memory for exchanges to keep the center in; it may be empty. Applying sends it on.
@@ -83,6 +85,7 @@ class Replica {
  private:
   void broadcast(std::span<float* const> arrays, std::size_t count);
   std::span<float* const> shifted(std::span<float* const> arenas, std::size_t offset);
+  void take_batch(Feed& feed);
   void sort_uses();
   void hand_out_staging();
   void hand_out_center_copy();

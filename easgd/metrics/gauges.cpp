@@ -1,0 +1,90 @@
+#include "easgd/metrics/gauges.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <atomic>
+#include <cmath>
+#include <filesystem>
+#include <map>
+#include <mutex>
+
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "easgd/error.h"
+#include "easgd/metrics/http_module.h"
+
+namespace easgd::gauges {
+namespace {
+
+struct Gauge {
+  std::string help;
+  double value = 0;
+};
+
+struct Board {
+  std::atomic<int> endpoints{0};
+  std::mutex mutex;
+  std::map<std::string, Gauge, std::less<>> gauges;
+};
+
+Board& board() {
+  static Board instance;
+  return instance;
+}
+
+std::string exposition() {
+  set("peak_resident_bytes", "The most memory that the process has had.", peak_resident_bytes());
+  const std::lock_guard lock(board().mutex);
+  std::string text;
+  for (const auto& [name, gauge] : board().gauges) {
+    if (!std::isfinite(gauge.value)) continue;
+    text += fmt::format("# HELP easgd_{0} {1}\n# TYPE easgd_{0} {2}\neasgd_{0} {3}\n", name,
+                        gauge.help, name.ends_with("_total") ? "counter" : "gauge", gauge.value);
+  }
+  return text;
+}
+
+/// It lies beside our library, which `easgd-ps` does not use.
+decltype(&easgd_serve_metrics) load_http_module() {
+  Dl_info own{};
+  ::dladdr(&board(), &own);
+  const std::filesystem::path file(own.dli_fname);
+  const std::filesystem::path folder =
+      file.filename().string().starts_with("lib")
+          ? file.parent_path()
+          : std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib";
+  void* library = ::dlopen((folder / "libeasgd_http.so").c_str(), RTLD_NOW);
+  void* entry = library != nullptr ? ::dlsym(library, "easgd_serve_metrics") : nullptr;
+  if (entry == nullptr) throw InputError(fmt::format("metrics.prometheus: {}", ::dlerror()));
+  return reinterpret_cast<decltype(&easgd_serve_metrics)>(entry);
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const std::optional<Address>& address) {
+  if (!address) return;
+  std::shared_ptr<void> server;
+  const int port = load_http_module()(address->host.c_str(), address->port, exposition, server);
+  if (port < 0) {
+    throw InputError(fmt::format(
+        "metrics.prometheus: cannot listen on {}; give a free port of this host, or 0 for any",
+        address->to_string()));
+  }
+  ++board().endpoints;
+  server_ = {server.get(), [server](void* /*unused*/) { --board().endpoints; }};
+  log::info(fmt::format("Prometheus can scrape http://{}/metrics",
+                        Address{address->host, static_cast<std::uint16_t>(port)}.to_string()));
+}
+
+bool are_served() { return board().endpoints > 0; }
+
+void set_number(std::string_view name, std::string_view help, double value) {
+  const std::lock_guard lock(board().mutex);
+  auto found = board().gauges.find(name);
+  if (found == board().gauges.end())
+    found = board().gauges.emplace(name, Gauge{std::string(help)}).first;
+  found->second.value = value;
+}
+
+}  // namespace easgd::gauges

@@ -1,0 +1,114 @@
+#include "worker/chief/recorder.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+
+#include "easgd/base/log.h"
+#include "easgd/base/process.h"
+#include "easgd/metrics/gauges.h"
+
+namespace easgd::worker {
+namespace {
+
+/// A line that Katib's default collector reads. It would take `nan` for an empty value.
+void print_pairs(const protocol::Work& done, const Scalars& scalars) {
+  std::string line;
+  for (const auto& [name, value] : scalars) {
+    if (std::isfinite(value)) line += fmt::format("{}={:.6g} ", name, value);
+  }
+  line += fmt::format("steps={} train_seconds={:.3f} wire_bytes={}\n", done.steps, done.seconds,
+                      done.wire_bytes);
+  std::fputs(line.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+Recorder::Recorder(Plan& plan, const std::optional<RunDirectory>& run)
+    : descent_(plan.descent()),
+      settings_(plan.job().settings.metrics),
+      prints_(settings_.print.value_or(::isatty(STDOUT_FILENO) == 0)),
+      scorer_(plan.make_scorer()),
+      metrics_(run),
+      best_(plan, run),
+      progress_(2 * settings_.summary_interval) {}
+
+void Recorder::observe(const protocol::Status& status, bool summarize) {
+  progress_.observe(status);
+  const protocol::Work& done = progress_.done();
+  gauges::set("job_steps_total", "The steps of all workers.", done.steps);
+  gauges::set("job_samples_total", "The samples of all workers.", done.samples);
+  gauges::set("job_workers", "The workers that are training.", status.working);
+  if (progress_.total_steps() < protocol::kNoBudget)
+    gauges::set("job_budget_steps", "The steps at which the job ends.", progress_.total_steps());
+  if (!summarize || !progress_.has_figures() || done.steps <= summarized_steps_) return;
+  summarized_steps_ = done.steps;
+  const double rate = descent_.inner().learning_rate().value_or(NAN) *
+                      descent_.schedule().factor(done.steps - 1, progress_.total_steps());
+  gauges::set("job_loss", "The loss of all workers' latest batches.", progress_.loss());
+  metrics_.write("train", done,
+                 {{"loss", progress_.loss()},
+                  {"accuracy", progress_.accuracy()},
+                  {"learning_rate", rate},
+                  {"gradient_norm", progress_.gradient_norm()},
+                  {"distance_to_center", progress_.distance()},
+                  {"samples_per_second", progress_.samples_per_second()},
+                  {"stall_fraction", progress_.stall_fraction()},
+                  {"bytes_per_second", progress_.bytes_per_second()},
+                  {"achieved_period", progress_.period()}});
+}
+
+std::uint64_t Recorder::steps_between_scores() const {
+  std::uint64_t steps = settings_.eval_steps.value_or(protocol::kNoBudget);
+  if (settings_.eval_points && progress_.total_steps() > 0)
+    steps = std::min(steps, (progress_.total_steps() - 1) / *settings_.eval_points + 1);
+  return steps;
+}
+
+bool Recorder::is_score_due(std::uint64_t steps) const {
+  if (!scorer_ || steps <= scored_steps_) return false;
+  return steps / steps_between_scores() > scored_steps_ / steps_between_scores() ||
+         (settings_.eval_interval && Clock::now() - scored_at_ >= *settings_.eval_interval);
+}
+
+void Recorder::pass_score(std::uint64_t steps) {
+  scored_at_ = Clock::now();
+  scored_steps_ = steps;
+}
+
+std::optional<Evaluation> Recorder::score(const std::vector<float>& center, bool may_wait) {
+  const std::size_t bytes = (copies_.size() + 1) * center.size() * sizeof(float);
+  if (may_wait && settings_.eval_later && bytes <= physical_memory_bytes() / 8) {
+    copies_.push_back({progress_.done(), center});
+    return std::nullopt;
+  }
+  catch_up();
+  return score_now(progress_.done(), center.data());
+}
+
+void Recorder::catch_up() {
+  if (copies_.size() > 1) log::info(fmt::format("scoring {} earlier centers", copies_.size()));
+  Instant deadline = Instant::max();
+  for (const Copy& copy : std::exchange(copies_, {})) {
+    if (stop_requested()) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(5));
+    if (Clock::now() < deadline) score_now(copy.done, copy.center.data());
+  }
+}
+
+Evaluation Recorder::score_now(const protocol::Work& done, const float* center) {
+  const Evaluation score = scorer_(center);
+  Scalars scalars{{"loss", score.loss}, {"accuracy", score.accuracy}};
+  if (score.auc) scalars.emplace_back("auc", *score.auc);
+  metrics_.write("eval", done, scalars);
+  for (const auto& [name, value] : scalars)
+    gauges::set("center_" + name, "The center's latest score on the evaluation data.", value);
+  log::info(fmt::format("the center after {} steps: {}", done.steps, score.describe()));
+  if (prints_) print_pairs(done, scalars);
+  if (std::isfinite(score.loss)) best_.offer(score, done.steps, center);
+  return score;
+}
+
+}  // namespace easgd::worker

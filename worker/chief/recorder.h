@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "easgd/metrics/metrics_log.h"
+#include "easgd/metrics/progress.h"
+#include "worker/chief/best_model.h"
+
+namespace easgd::worker {
+
+/// Scores centers, and tells how a job goes to the log, the run's metrics, Katib and Prometheus.
+class Recorder {
+ public:
+  /// The plan must outlive it. Throws InputError.
+  Recorder(Plan& plan, const std::optional<RunDirectory>& run);
+
+  /// Call it with each of shard 0's statuses. With `summarize`, it writes the training figures.
+  void observe(const protocol::Status& status, bool summarize);
+  const Progress& progress() const { return progress_; }
+
+  bool can_score() const { return static_cast<bool>(scorer_); }
+  /// Whether the `metrics` section asks for a score, when the run has done `steps`.
+  bool is_score_due(std::uint64_t steps) const;
+  /// Counts the intervals from here.
+  void pass_score(std::uint64_t steps);
+  /// Scores the center as of the last status. With `metrics.eval_later` it may instead keep a copy
+  /// for `catch_up`, and give nothing.
+  std::optional<Evaluation> score(const std::vector<float>& center, bool may_wait);
+  /// Scores the copies. Once the process is told to stop, it does so for a few seconds at most.
+  void catch_up();
+
+ private:
+  struct Copy {
+    protocol::Work done;
+    std::vector<float> center;
+  };
+
+  Evaluation score_now(const protocol::Work& done, const float* center);
+  std::uint64_t steps_between_scores() const;
+
+  const Descent& descent_;
+  MetricsSettings settings_;
+  bool prints_;
+  Scorer scorer_;
+  MetricsLog metrics_;
+  BestModel best_;
+  Progress progress_;
+  std::uint64_t summarized_steps_ = 0;
+  Instant scored_at_ = Clock::now();
+  std::uint64_t scored_steps_ = 0;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace easgd::worker
