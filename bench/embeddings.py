@@ -154,7 +154,7 @@ def stream(programs: Path, folder: Path) -> bool:
     for count in (3_000_000, 30_000_000):
         with (folder / "rows.csv").open("w") as file:
             file.writelines(["a,b,user,y\n", *[block] * (count // 100_000)])
-        config = click_model(100_000, 8) | {
+        config: dict[str, Any] = click_model(100_000, 8) | {
             "data": {"train": "rows.csv", "label": "y", "stream": True},
             "train": {"batch_size": 512, "epochs": 1, "threads": 1, "device": "/cpu:0"},
         }

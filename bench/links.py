@@ -36,7 +36,7 @@ def seconds_an_exchange(programs: Path, workers: int, rate: str, real: bool) -> 
     }
     with two_hosts() as (near, far, middle), Job(programs, config) as job:
         for port in ("port1", "port2") if real else ():
-            shaping = f"qdisc add dev {port} root tbf rate {rate} burst 128kb latency 400ms"
+            shaping = f"qdisc add dev {port} root tbf rate {rate} burst 32kb latency 400ms"
             subprocess.run(["tc", "-n", middle, *shaping.split()], check=True)
         for name in ("ps-0", "chief-0", *(f"worker-{index}" for index in range(workers))):
             job.start(name, ["ip", "netns", "exec", far if name.startswith("worker") else near])

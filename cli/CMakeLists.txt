@@ -13,8 +13,8 @@ endfunction()
 easgd_program(easgd
   SOURCES average.cpp bench_exchange.cpp bench_step.cpp bench_update.cpp children.cpp console.cpp
           devices.cpp eval.cpp export.cpp keygen.cpp local_job.cpp main.cpp model_files.cpp
-          onlooker.cpp optimizers.cpp plan.cpp predict.cpp serve.cpp split.cpp status.cpp
-          supervisor.cpp train.cpp sweep.cpp sweeping/findings.cpp sweeping/grid.cpp
+          onlooker.cpp optimizers.cpp plan.cpp predict.cpp script.cpp serve.cpp split.cpp
+          status.cpp supervisor.cpp train.cpp sweep.cpp sweeping/findings.cpp sweeping/grid.cpp
           sweeping/outcome.cpp sweeping/report.cpp sweeping/runner.cpp sweeping/spec.cpp
           sweeping/tables.cpp
   USES easgd_library

@@ -19,6 +19,8 @@ struct Launch {
   std::vector<std::string> command;
   int socket = -1;                       ///< That it inherits, under the same number.
   std::vector<std::string> environment;  ///< `NAME=VALUE`, in place of ours.
+  /// The user's own program, whose lines do not name it, and which may work on after the job.
+  bool is_foreign = false;
 };
 
 /// Processes that cannot outlive their launcher. They get SIGTERM if it dies, and SIGKILL if this

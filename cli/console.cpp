@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include "easgd/base/process.h"
@@ -22,6 +23,7 @@ std::string bar(double fraction, const std::string& figures) {
   winsize size{};
   const int columns =
       ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  if (std::isnan(fraction)) return figures.substr(0, columns - 1);
   // The width does not follow the figures' length, or the bar would jitter.
   const int width = std::clamp(columns - 70, 5, 40);
   std::string cells(static_cast<std::size_t>(fraction * width), '#');
@@ -38,7 +40,8 @@ Console::Console()
 
 void Console::show(const Progress& progress) {
   if (terminal_) {
-    show_bar(progress.fraction(), progress.figures());
+    progress.has_budget() ? show_bar(progress.fraction(), progress.figures())
+                          : show_bar(NAN, progress.line());
   } else if (progress.has_figures() && Clock::now() >= next_line_) {
     say(progress.line());
     next_line_ = Clock::now() + line_interval_;

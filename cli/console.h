@@ -13,7 +13,7 @@ class Console {
   Console();
 
   void show(const Progress& progress);
-  /// Only on a terminal.
+  /// Only on a terminal. Without a fraction, as NaN, only the figures.
   void show_bar(double fraction, const std::string& figures);
   /// A line that stays, above the bar.
   void say(const std::string& line);

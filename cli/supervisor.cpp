@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "cli/onlooker.h"
 #include "easgd/base/process.h"
@@ -42,13 +43,13 @@ Verdict verdict_on(const Children::Exit& exit) {
 
 class Supervisor {
  public:
-  Supervisor(const std::vector<Launch>& launches, std::string chief, int max_restarts,
+  Supervisor(const std::vector<Launch>& launches, const std::string& chief, int max_restarts,
              Console& console)
-      : launches_(launches),
-        chief_(std::move(chief)),
-        max_restarts_(max_restarts),
-        console_(console) {
-    for (const Launch& launch : launches) children_.start(launch);
+      : launches_(launches), awaited_{chief}, max_restarts_(max_restarts), console_(console) {
+    for (const Launch& launch : launches) {
+      if (launch.is_foreign) awaited_.insert(launch.name);
+      children_.start(launch);
+    }
   }
 
   Verdict run(const Servers& first_server) {
@@ -71,18 +72,26 @@ class Supervisor {
  private:
   void relay_lines() {
     for (const Children::Line& line : children_.read_lines()) {
-      if (!line.is_error) console_.say(line.text);
+      const bool is_named =
+          line.text.starts_with(line.name + ": ") || !launch_of(line.name).is_foreign;
+      const std::string text = is_named ? line.text : line.name + ": " + line.text;
+      if (!line.is_error) console_.say(text);
       if (!line.is_error || cause_shown_) continue;
-      console_.complain(line.text);
+      console_.complain(text);
       cause_shown_ = line.text.starts_with(line.name + ": error: ");
     }
   }
 
+  const Launch& launch_of(const std::string& name) const {
+    return *std::find_if(launches_.begin(), launches_.end(),
+                         [&](const Launch& each) { return each.name == name; });
+  }
+
   void judge(const Children::Exit& exit) {
-    const Launch& launch = *std::find_if(launches_.begin(), launches_.end(),
-                                         [&](const Launch& l) { return l.name == exit.name; });
+    const Launch& launch = launch_of(exit.name);
     if (exit.code == 0 && exit.signal == 0) {
-      finished_ = finished_ || launch.name == chief_;
+      awaited_.erase(launch.name);
+      finished_ = awaited_.empty();
       return;
     }
     if (finished_ || !verdict_.failure.empty()) return;
@@ -119,7 +128,7 @@ class Supervisor {
   }
 
   const std::vector<Launch>& launches_;
-  std::string chief_;
+  std::set<std::string> awaited_;  ///< The job has finished when these have.
   int max_restarts_;
   Console& console_;
   Children children_;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "cli/script.h"
 #include "cli/sweeping/report.h"
 #include "cli/sweeping/runner.h"
 #include "cli/sweeping/tables.h"
@@ -29,7 +30,10 @@ void tell_held_fixed(const Sweep& sweep, Console& console) {
 
 ExitCode sweep(const Flags& flags) {
   Sweep sweep = lay_out_sweep(read_sweep(flags));
-  const std::string name = std::filesystem::path(flags.operand()).stem();
+  const std::string name =
+      std::filesystem::path(flags.operands().empty() ? script_name(flags.command())
+                                                     : flags.operand())
+          .stem();
   const std::string folder = flags.has("run-dir")
                                  ? absolute_path(flags.required("run-dir"))
                                  : RunDirectory::make_fresh(name + "-sweep.yaml").path();
@@ -71,7 +75,7 @@ Command sweep_command() {
            "Trains a grid of settings on this host, and recommends one.",
            "easgd sweep configs/fashion_mlp.yaml --vary elastic.communication_period=1,4,16,64 "
            "--seeds 3",
-           sweep_flags()},
+           sweep_flags(), true},
           sweep};
 }
 

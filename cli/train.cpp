@@ -4,11 +4,12 @@
 #include <cmath>
 
 #include "cli/commands.h"
-#include "cli/local_job.h"
+#include "cli/script.h"
 #include "cli/supervisor.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
+#include "easgd/config/document.h"
 #include "easgd/metrics/summary.h"
 #include "easgd/transport/listen.h"
 #include "worker/chief/run_store.h"
@@ -17,40 +18,48 @@
 namespace easgd::cli {
 namespace {
 
-/// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
-/// while they restart.
-std::vector<Launch> plan_launches(const Job& job, const RunDirectory& run,
-                                  std::vector<Descriptor>& sockets) {
-  const Roles& roles = job.roles;
-  std::vector<std::string> common{run.config_file(), "--quiet", "--run-dir=" + run.path(),
-                                  "--set=network.listen=null"};
-  for (const auto* tasks : {&roles.servers, &roles.trainers}) {
-    std::vector<std::string> addresses;
-    while (addresses.size() < tasks->size()) {
-      sockets.push_back(listen_on({"127.0.0.1", 0}));
-      addresses.push_back(address_of(sockets.back()).to_string());
-    }
-    common.push_back(fmt::format("--{}-hosts={}", tasks->front().job, join(addresses, ",")));
-  }
-  // The children write to a pipe, whatever this writes to.
-  if (!job.settings.metrics.print && ::isatty(STDOUT_FILENO) != 0)
-    common.emplace_back("--set=metrics.print=false");
-  if (job.accepts_changes) common.emplace_back("--resume");
+int max_restarts(const Flags& flags) {
+  return flags.integer("max-restarts", 0, 1 << 20).value_or(3);
+}
 
-  std::vector<Launch> launches;
-  for (const auto* tasks : {&roles.servers, &roles.trainers}) {
-    for (const Task& task : *tasks) {
-      Launch launch{short_name(task), {program_path("easgd-" + task.job)}};
-      launch.command.insert(launch.command.end(), common.begin(), common.end());
-      launch.command.push_back(fmt::format("--task-index={}", task.index));
-      if (task.job == "ps") {
-        launch.socket = sockets[task.index].get();
-        launch.command.push_back(fmt::format("--listen-fd={}", launch.socket));
-      }
-      launches.push_back(std::move(launch));
-    }
+RunDirectory run_directory(const Job& job, const std::string& fresh_name) {
+  return job.settings.run_dir ? RunDirectory(*job.settings.run_dir)
+                              : RunDirectory::make_fresh(fresh_name);
+}
+
+/// The children write to a pipe, whatever this writes to.
+bool hides_score_lines(const Job& job) {
+  return !job.settings.metrics.print && ::isatty(STDOUT_FILENO) != 0;
+}
+
+Launch own_launch(const Job& job, const RunDirectory& run, const std::string& config_file,
+                  const ClusterSpec& cluster, const Task& task) {
+  Launch launch{
+      short_name(task),
+      {program_path("easgd-" + task.job), config_file, "--quiet", "--run-dir=" + run.path(),
+       "--set=network.listen=null", fmt::format("--task-index={}", task.index)}};
+  for (const std::string& name : cluster.jobs())
+    launch.command.push_back(
+        fmt::format("--{}-hosts={}", name, join(addresses_of(cluster, name), ",")));
+  if (hides_score_lines(job)) launch.command.emplace_back("--set=metrics.print=false");
+  if (job.accepts_changes) launch.command.emplace_back("--resume");
+  return launch;
+}
+
+Launch script_launch(const Job& job, const RunDirectory& run,
+                     const std::vector<std::string>& command, const ClusterSpec& cluster,
+                     const Task& task) {
+  Launch launch{short_name(task), command};
+  launch.environment = {
+      "TF_CONFIG=" + tf_config_of(cluster, task), "EASGD_CONFIG=" + run.launch_file(),
+      fmt::format("EASGD_RESUME={:d}", job.accepts_changes), "PYTHONUNBUFFERED=1"};
+  const auto threads = job.settings.train.threads;
+  if (threads || !environment("OMP_NUM_THREADS")) {
+    const int share = std::max(1, usable_cores() / static_cast<int>(job.roles.trainers.size()));
+    launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", threads.value_or(share)));
   }
-  return launches;
+  launch.is_foreign = true;
+  return launch;
 }
 
 void tell_result(Console& console, const Summary& summary, const RunDirectory& run) {
@@ -62,11 +71,11 @@ void tell_result(Console& console, const Summary& summary, const RunDirectory& r
   if (const auto& eval = summary.eval) {
     const std::string loss = fmt::format("loss {:.4f}{}", eval->loss,
                                          eval->auc ? fmt::format(", AUC {:.4f}", *eval->auc) : "");
-    console.say(fmt::format("The center scores {} on {}.",
-                            std::isnan(eval->accuracy)
-                                ? "a " + loss
-                                : fmt::format("{:.2f}% ({})", 100 * eval->accuracy, loss),
-                            counted(eval->samples, "evaluation sample")));
+    console.say(fmt::format(
+        "The center scores {}{}.",
+        std::isnan(eval->accuracy) ? "a " + loss
+                                   : fmt::format("{:.2f}% ({})", 100 * eval->accuracy, loss),
+        eval->samples > 0 ? " on " + counted(eval->samples, "evaluation sample") : ""));
   }
   console.say(finished ? "Model: " + run.model_file()
                        : "To go on, run the same command with --run-dir " + run.path());
@@ -88,9 +97,74 @@ bool prepare_run(worker::Recipe& recipe, const RunDirectory& run, Console& conso
   return true;
 }
 
+/// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
+/// while they restart.
+ExitCode launch(const Flags& flags, const Job& job, const RunDirectory& run, Console& console) {
+  catch_stop_signals();
+  prepare_for_traffic();
+  std::vector<Descriptor> sockets;
+  ClusterSpec cluster;
+  for (const auto* tasks : {&job.roles.servers, &job.roles.trainers}) {
+    std::vector<Address> addresses;
+    while (addresses.size() < tasks->size())
+      addresses.push_back(address_of(sockets.emplace_back(listen_on({"127.0.0.1", 0}))));
+    cluster.add_job(tasks->front().job, addresses);
+  }
+  const bool is_script = !flags.command().empty();
+  const std::string config_file = is_script ? run.launch_file() : run.config_file();
+  std::vector<Launch> launches;
+  for (const Task& task : job.roles.servers) {
+    Launch& server = launches.emplace_back(own_launch(job, run, config_file, cluster, task));
+    server.socket = sockets[task.index].get();
+    server.command.push_back(fmt::format("--listen-fd={}", server.socket));
+  }
+  for (const Task& task : job.roles.trainers) {
+    launches.push_back(is_script ? script_launch(job, run, flags.command(), cluster, task)
+                                 : own_launch(job, run, config_file, cluster, task));
+  }
+
+  const Verdict verdict =
+      supervise(launches, short_name(job.roles.chief),
+                {{address_of(sockets.front())}, job.secret()}, max_restarts(flags), console);
+  const auto summary = read_summary(run.summary_file());
+  if (!verdict.failure.empty()) {
+    console.complain(
+        fmt::format("The job failed: {}. Its logs are in {}/logs.", verdict.failure, run.path()));
+    mark_summary_failed(run.summary_file(), verdict.failure, verdict.done);
+    return verdict.code;
+  }
+  if (!summary && verdict.code == ExitCode::kFinished)
+    throw Error(
+        "the program ended without training: it has to make an easgd optimizer, and finish it");
+  if (summary) tell_result(console, *summary, run);
+  return summary && summary->outcome == protocol::Outcome::kFinished ? ExitCode::kFinished
+                                                                     : verdict.code;
+}
+
+ExitCode train_script(const Flags& flags) {
+  check_program(flags.command().front());
+  auto [job, given] = script_job(size_from_flags(flags), load_config(flags));
+  job.accepts_changes = flags.has("resume");
+  const RunDirectory run = run_directory(job, script_name(flags.command()));
+  {
+    const Descriptor lock = run.claim();
+    std::remove(
+        run.servers_file().c_str());  // No worker of an earlier start can reach the new ports.
+    config::assign(given, "run_dir=" + config::json_text(run.path()));
+    if (hides_score_lines(job)) config::assign(given, "metrics.print=false");
+    write_file(run.launch_file(), {config::to_yaml(given.node())});
+  }
+  Console console;
+  console.say(fmt::format("Training with {} and {}.", counted(job.roles.servers.size(), "server"),
+                          counted(job.roles.trainers.size(), "worker")));
+  console.say("Run directory: " + run.path());
+  return launch(flags, job, run, console);
+}
+
 ExitCode train(const Flags& flags) {
+  max_restarts(flags);
+  if (!flags.command().empty()) return train_script(flags);
   Options config = load_config(flags);
-  const int max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(3);
   Job planned = local_job(size_from_flags(flags), config, read_cluster(config));
   planned.accepts_changes = flags.has("resume");
   worker::Recipe recipe(planned, Registries::built_in());
@@ -98,8 +172,7 @@ ExitCode train(const Flags& flags) {
   check_before_launch(recipe);
 
   Console console;
-  const RunDirectory run = job.settings.run_dir ? RunDirectory(*job.settings.run_dir)
-                                                : RunDirectory::make_fresh(flags.operand());
+  const RunDirectory run = run_directory(job, flags.operand());
   if (!prepare_run(recipe, run, console)) return ExitCode::kFinished;
   console.say(fmt::format("Training {} with {} and {}: {}.",
                           counted(recipe.layout().size(), "weight"),
@@ -119,24 +192,7 @@ ExitCode train(const Flags& flags) {
   if (job.settings.placement.log_device_placement) {
     for (const std::string& line : recipe.layout().describe()) console.say(line);
   }
-
-  catch_stop_signals();
-  prepare_for_traffic();
-  std::vector<Descriptor> sockets;
-  const std::vector<Launch> launches = plan_launches(job, run, sockets);
-  const Verdict verdict =
-      supervise(launches, short_name(job.roles.chief),
-                {{address_of(sockets.front())}, job.secret()}, max_restarts, console);
-  const auto summary = read_summary(run.summary_file());
-  if (!verdict.failure.empty()) {
-    console.complain(
-        fmt::format("The job failed: {}. Its logs are in {}/logs.", verdict.failure, run.path()));
-    mark_summary_failed(run.summary_file(), verdict.failure, verdict.done);
-    return verdict.code;
-  }
-  if (summary) tell_result(console, *summary, run);
-  return summary && summary->outcome == protocol::Outcome::kFinished ? ExitCode::kFinished
-                                                                     : verdict.code;
+  return launch(flags, job, run, console);
 }
 
 }  // namespace
@@ -147,7 +203,9 @@ Command train_command() {
       {"max-restarts", "N", "For each process that is killed or crashes; 3 by default"});
   return {
       {"easgd train", "CONFIG", "Starts servers and workers on this host, and watches them train.",
-       "easgd train configs/fashion_mlp.yaml --ps 2 --workers 2", flags},
+       "easgd train configs/fashion_mlp.yaml --ps 2 --workers 2\n         easgd train --ps 2 "
+       "--workers 4 -- python train.py",
+       flags, true},
       train};
 }
 

@@ -5,7 +5,7 @@ namespace easgd::ps {
 namespace {
 
 ExitCode run(const std::vector<std::string>& arguments) {
-  Usage usage{"easgd-ps", "CONFIG", "Holds one shard of the center until the job ends.",
+  Usage usage{"easgd-ps", "[CONFIG]", "Holds one shard of the center until the job ends.",
               "easgd-ps job.yaml --task-index 0", task_flags()};
   usage.flags.push_back({"listen-fd", "FD", ""});  // A launcher's socket, already listening.
   const auto flags = Flags::parse(usage, arguments);

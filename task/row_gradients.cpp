@@ -20,6 +20,7 @@ std::span<const GradientRows> RowGradients::prepare(std::span<const RowGradient>
                                     [&](const Variable& v) { return v.name == each.variable; });
     if (table == variables_.end()) fail("there is no such variable");
     const auto index = static_cast<std::size_t>(table - variables_.begin());
+    if (table->options.policy == Policy::kFrozen) fail("it is frozen");
     if (is_given(index)) fail("it is given twice");
     if (table->shape.empty() || table->shape.front() >= kernels::RowUse::kUnused)
       fail("the variable must have from 1 to 2^32 - 2 rows");

@@ -59,6 +59,14 @@ endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data
                      PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
+foreach(suite python torch)
+  add_pytest(python.${suite} python processes/test_${suite}.py PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  if(NOT EASGD_PYTHON)
+    set_tests_properties(python.${suite} PROPERTIES DISABLED ON)
+  endif()
+endforeach()
+set_tests_properties(python.torch PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
+
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)
 else()

@@ -23,7 +23,7 @@ set(simulated_tests
   test/unit/membership_test.cpp test/unit/recovery_test.cpp test/unit/rounds_test.cpp
   test/unit/rows_test.cpp)
 set(threaded_sources
-  task/duties.cpp task/elastic_average_optimizer.cpp worker/chief/chief.cpp
+  task/duties.cpp task/guest.cpp worker/chief/chief.cpp
   worker/training/exchanger.cpp worker/training/member.cpp test/support/team.cpp
   test/unit/algorithm_test.cpp)
 

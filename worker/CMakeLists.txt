@@ -11,16 +11,21 @@ easgd_library(easgd_data
           ZLIB::ZLIB)
 set_target_properties(easgd_data PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
+easgd_library(easgd_member
+  SOURCES
+    chief/best_model.cpp chief/chief.cpp chief/evaluator.cpp chief/recorder.cpp chief/run_store.cpp
+    training/exchanger.cpp training/member.cpp training/period_tuner.cpp training/step_watch.cpp
+    plan.cpp
+  USES easgd_core
+  DEPENDS fmt::fmt Threads::Threads third_party::xxhash)
+
 easgd_library(easgd_worker
   SOURCES
-    chief/best_model.cpp chief/chief.cpp chief/evaluator.cpp chief/recorder.cpp
-    chief/run_store.cpp
     models/layer_config.cpp models/layer_model.cpp models/layer_reader.cpp models/network.cpp
     models/saved_model.cpp models/scoring.cpp
-    training/device_choice.cpp training/exchanger.cpp training/member.cpp
-    training/optimizer_file.cpp training/period_tuner.cpp training/rank.cpp training/replica.cpp
-    training/row_trade.cpp training/step_watch.cpp training/trainer.cpp
-    plan.cpp plugins.cpp recipe.cpp
-  USES easgd_core easgd_cpu easgd_data
+    training/device_choice.cpp training/optimizer_file.cpp training/rank.cpp training/replica.cpp
+    training/row_trade.cpp training/trainer.cpp
+    plugins.cpp recipe.cpp
+  USES easgd_cpu easgd_data easgd_member
   DEPENDS fmt::fmt Threads::Threads third_party::xxhash ${CMAKE_DL_LIBS})
-set_target_properties(easgd_worker PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+set_target_properties(easgd_worker PROPERTIES UNITY_BUILD_BATCH_SIZE 14)

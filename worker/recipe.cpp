@@ -49,6 +49,8 @@ Recipe::Recipe(Job job, Registries registries)
       registries_(std::move(registries)),
       data_options_(job_.config.required_section("data")),
       model_options_(job_.config.required_section("model")) {
+  if (job_.config.has("script"))
+    job_.config.fail("script", "is for a program of your own, given after --; remove it");
   load_plugins(job_.config, registries_);
   Options optimizer_options = job_.config.required_section("optimizer");
   auto optimizer = make_optimizer(registries_.optimizers, optimizer_options);

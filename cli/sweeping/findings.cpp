@@ -120,12 +120,27 @@ std::string on_baseline(const Setting& best, const Setting& baseline, const std:
                      is_within_noise(ours, theirs) ? ", which is within noise" : "");
 }
 
+/// A link is a circumstance rather than a choice, so each gets an answer of its own.
+void add_best_by_link(const std::vector<const Setting*>& order, const std::string& figure,
+                      std::vector<std::string>& verdict) {
+  std::map<std::string, const Setting*> best;
+  for (const Setting* setting : order)
+    best.try_emplace(setting->variants.front().emulated_link, setting);
+  for (const auto& [link, setting] : best) {
+    if (setting == order.front()) continue;
+    verdict.push_back(fmt::format("On {}, the best is {}, with {}.",
+                                  link.empty() ? "loopback" : link, setting->label,
+                                  figure_of(*setting, figure)));
+  }
+}
+
 void reach_verdict(const Sweep& sweep, Findings& findings) {
   const std::string& metric = findings.metric;
   std::vector<std::string>& verdict = findings.verdict;
   const std::vector<const Setting*> by_quality = ranked(sweep, metric, false);
   if (by_quality.empty())
-    return verdict.push_back("No setting has finished, so none is recommended.");
+    return verdict.push_back(fmt::format(
+        "No setting has finished with a score for {}, so none is recommended.", metric));
   const std::string goal = metric + " " + format_figure(metric, findings.goal->value);
   const std::vector<const Setting*> by_time = ranked(sweep, kTime, false);
   const bool judges_time = sweep.spec.target && !by_time.empty();
@@ -138,6 +153,7 @@ void reach_verdict(const Sweep& sweep, Findings& findings) {
   if (sweep.spec.target && !judges_time)
     verdict.push_back(fmt::format("No setting reached {} on every seed.", goal));
   if (order.size() > 1) verdict.push_back(on_noise(order, judges_time ? kTime : metric));
+  add_best_by_link(order, judges_time ? kTime : metric, verdict);
 
   const std::vector<const Setting*> quick_baselines = ranked(sweep, kTime, true);
   if (const auto baselines = ranked(sweep, metric, true); !baselines.empty()) {
@@ -206,16 +222,18 @@ void add_cautions(const Sweep& sweep, std::vector<std::string>& cautions) {
 }
 
 std::string on_moving_rate(const Sweep& sweep) {
-  std::set<double> rates;
+  const std::set<double> rates = moving_rates(sweep);
   std::set<std::string> rules;
   for (const Setting& setting : sweep.settings) {
     for (const Variant& variant : setting.variants) {
-      if (!variant.moving_rate) continue;
-      rates.insert(*variant.moving_rate);
-      rules.insert(variant.settings.at("elastic.moving_rate"));
+      if (!setting.is_baseline) rules.insert(variant.value_of("elastic.moving_rate"));
     }
   }
-  if (rates.empty()) return "No setting has a moving rate.";
+  if (rates.empty()) {
+    return sweep.spec.command.empty()
+               ? "No setting has a moving rate."
+               : "The program resolves the moving rate, which the report gives.";
+  }
   if (rates.size() == 1)
     return fmt::format("The moving rate is {:.4g} wherever there is one.", *rates.begin());
   return fmt::format("The moving rate is NOT fixed: it runs from {:.4g} to {:.4g}{}.",
@@ -243,6 +261,20 @@ Spread spread_of(const Setting& setting, const std::string& figure) {
     spread.deviation += (value - spread.mean) * (value - spread.mean);
   spread.deviation = std::sqrt(spread.deviation / std::max(count - 1, 1.0));
   return spread;
+}
+
+std::set<double> moving_rates(const Sweep& sweep) {
+  std::set<double> rates;
+  for (const Setting& setting : sweep.settings) {
+    for (const Variant& variant : setting.variants) {
+      if (variant.moving_rate) rates.insert(*variant.moving_rate);
+    }
+    for (const SweepRun& run : setting.runs) {
+      if (run.outcome.figures.contains("moving_rate"))
+        rates.insert(run.outcome.figures.of("moving_rate"));
+    }
+  }
+  return rates;
 }
 
 Findings judge_sweep(Sweep& sweep) {

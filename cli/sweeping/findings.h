@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct Findings {
 /// Also gives each run its cost of reaching the goal.
 Findings judge_sweep(Sweep& sweep);
 
+std::set<double> moving_rates(const Sweep& sweep);
 /// What every setting but the baselines has in common, the moving rate first.
 std::vector<std::string> held_fixed(const Sweep& sweep);
 

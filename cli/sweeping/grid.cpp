@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "cli/script.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
@@ -61,12 +62,11 @@ void ask_for_curves(Options& config) {
 }
 
 /// With one worker, DOWNPOUR's center is that worker's own weights, so this is plain training.
-void make_baseline(Options& config, JobSize& size, std::uint64_t budget_steps) {
+void make_baseline(Options& config, JobSize& size, std::uint64_t period) {
   size = {1, 1};
   config::assign(config, "network.emulate=null");
-  config::assign(config,
-                 fmt::format("elastic={{algorithm: downpour, communication_period: {}}}",
-                             std::clamp<std::uint64_t>(budget_steps / kScoresARun / 4, 1, 1000)));
+  config::assign(config, fmt::format("elastic={{algorithm: downpour, communication_period: {}}}",
+                                     std::clamp<std::uint64_t>(period, 1, 1000)));
 }
 
 class GridMaker {
@@ -119,12 +119,32 @@ class GridMaker {
     }
     config::assign(config, "run_dir=null");
     ask_for_curves(config);
-    if (is_baseline) make_baseline(config, size, budget_steps_);
+    if (is_baseline)
+      make_baseline(config, size, spec_.command.empty() ? budget_steps_ / kScoresARun / 4 : 10);
     try {
-      return describe(local_job(size, config, read_cluster(config)));
+      return spec_.command.empty() ? describe(local_job(size, config, read_cluster(config)))
+                                   : describe(script_job(size, config));
     } catch (const InputError& failure) {
       throw InputError(fmt::format("{} (with {})", failure.what(), label));
     }
+  }
+
+  Variant variant_of(const Job& job, Options config, int threads) {
+    config::assign(config, "cluster=" + cluster_json(job.cluster));
+    first_seed = static_cast<std::int64_t>(job.settings.train.seed);
+    const auto& link = job.settings.network.emulate;
+    return {.config_text = config::to_yaml(config.node()),
+            .settings = settings_of(config),
+            .defaults = settings_of(config, true),
+            .emulated_link = link ? link->describe() : "",
+            .outnumbers_cores = threads * std::ssize(job.roles.trainers) > usable_cores()};
+  }
+
+  Variant describe(ScriptJob script) {
+    check_program(spec_.command.front());
+    // So that a sweep of another command is not taken for this one.
+    config::assign(script.given, "script.command=" + config::json_text(join(spec_.command, " ")));
+    return variant_of(script.job, script.given, 1);
   }
 
   Variant describe(const Job& planned) {
@@ -133,24 +153,11 @@ class GridMaker {
     Options config = job.config;
     if (!recipe.data().has_eval())
       config.section("data").fail("", "a sweep compares the centers' scores, so set data.eval");
-    config::assign(config, "cluster={}");
-    for (const std::string& name : job.cluster.jobs()) {
-      std::vector<std::string> addresses;
-      for (const Task& task : job.cluster.tasks(name))
-        addresses.push_back(job.cluster.address(task).to_string());
-      config::assign(config, "cluster." + name + "=" + config::json_texts(addresses));
-    }
-    Variant variant{.config_text = config::to_yaml(config.node()),
-                    .settings = settings_of(config),
-                    .defaults = settings_of(config, true)};
+    Variant variant = variant_of(job, config, recipe.compute_threads());
     if (job.settings.elastic.is_elastic()) variant.moving_rate = recipe.moving_rate();
-    if (const auto& link = job.settings.network.emulate) variant.emulated_link = link->describe();
-    variant.outnumbers_cores =
-        recipe.compute_threads() * std::ssize(job.roles.trainers) > usable_cores();
     if (budget_steps_ == 0) {
       check_before_launch(recipe);
       budget_steps_ = recipe.steps_left({});
-      first_seed = static_cast<std::int64_t>(job.settings.train.seed);
       check_target(recipe);
     }
     return variant;

@@ -18,6 +18,10 @@ struct Variant {
   std::optional<double> moving_rate;
   std::string emulated_link;
   bool outnumbers_cores = false;
+
+  std::string value_of(const std::string& key) const {
+    return settings.contains(key) ? settings.at(key) : "";
+  }
 };
 
 struct SweepRun {

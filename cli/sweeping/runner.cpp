@@ -110,10 +110,13 @@ class SweepRunner {
   void start(SweepRun& run) {
     const RunDirectory directory = directory_of(run);
     std::remove(directory.summary_file().c_str());
-    children_.start(
-        {run.name(),
-         {program_path("easgd"), "train", config_path(folder_, *run.variant),
-          "--run-dir=" + directory.path(), fmt::format("--set=train.seed={}", run.seed)}});
+    Launch launch{
+        run.name(),
+        {program_path("easgd"), "train", config_path(folder_, *run.variant),
+         "--run-dir=" + directory.path(), fmt::format("--set=train.seed={}", run.seed), "--"}};
+    launch.command.insert(launch.command.end(), sweep_.spec.command.begin(),
+                          sweep_.spec.command.end());
+    children_.start(launch);
     active_.emplace(run.name(), Active{&run});
   }
 
@@ -121,7 +124,10 @@ class SweepRunner {
     Active& active = active_.at(line.name);
     const std::vector<std::string> words = split(line.text, ' ');
     if (line.is_error) {
-      if (active.complaint.find("error: ") == std::string::npos) active.complaint = line.text;
+      // The first error is the cause. Failing that, a script's last words say more than ours.
+      if (active.complaint.find("error: ") == std::string::npos &&
+          (active.complaint.empty() || !line.text.starts_with("The job failed")))
+        active.complaint = line.text;
     } else if (words.size() > 3 && words[0] == "step" && words[2] == "of") {
       active.fraction = std::min(1.0, static_cast<double>(parse_integer(words[1]).value_or(0)) /
                                           static_cast<double>(parse_integer(words[3]).value_or(1)));
@@ -139,6 +145,8 @@ class SweepRunner {
                                      ? fmt::format("killed by signal {}", exit.signal)
                                      : fmt::format("exited with code {}", exit.code);
       make_folder(directory.path());
+      if (outcome.reason.find(" exited with code ") != std::string::npos)
+        std::remove(directory.summary_file().c_str());
       mark_summary_failed(directory.summary_file(), reason, {});
       outcome = read_outcome(directory);
     }

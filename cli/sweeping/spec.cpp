@@ -97,7 +97,9 @@ Goal parse_goal(const std::string& text) {
 }
 
 void read_sweep_file(Options file, SweepSpec& spec, std::vector<Axis>& tuned) {
-  spec.config = file.path("config");
+  if (file.has("command")) spec.command = file.texts("command");
+  spec.config =
+      file.path("config", spec.command.empty() ? std::nullopt : std::optional("/dev/null"));
   for (const auto& child : file.section("set").node().children) {
     // A map changes only the keys that it names.
     const auto add = [&](const auto& self, const Node& node, const std::string& key) -> void {
@@ -161,10 +163,12 @@ std::vector<Flag> sweep_flags() {
 }
 
 SweepSpec read_sweep(const Flags& flags) {
-  SweepSpec spec{flags.operand()};
+  SweepSpec spec{.config = flags.operands().empty() ? "/dev/null" : flags.operand(),
+                 .command = flags.command()};
   std::vector<Axis> tuned;
-  if (Options file = config::load(flags.operand()); file.has("config") || file.has("vary"))
-    read_sweep_file(config::load(flags.operand()), spec, tuned);
+  if (Options file = config::load(spec.config); file.has("config") || file.has("vary"))
+    read_sweep_file(config::load(spec.config), spec, tuned);
+  if (!flags.command().empty()) spec.command = flags.command();
 
   // A flag takes the place of what the file says of the same key.
   for (const auto& [flag, axes] :

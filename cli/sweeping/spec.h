@@ -33,6 +33,7 @@ struct SweepSpec {
   JobSize size;
   bool baseline = true;
   int parallel = 1;
+  std::vector<std::string> command;  ///< The user's own program, if any.
 };
 
 std::vector<Flag> sweep_flags();

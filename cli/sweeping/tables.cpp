@@ -49,12 +49,10 @@ std::size_t letters_in(const std::string& text) {
 
 TextTable settings_table(const Sweep& sweep, const Findings& findings) {
   const SweepSpec& spec = sweep.spec;
-  std::set<double> rates;
   bool adapts = false;
   for (const Setting& setting : sweep.settings) {
     for (const Variant& variant : setting.variants) {
-      if (variant.moving_rate) rates.insert(*variant.moving_rate);
-      adapts = adapts || variant.settings.at("elastic.communication_period") == "auto";
+      adapts = adapts || variant.value_of("elastic.communication_period") == "auto";
     }
   }
   TextTable table(sweep.settings.size() + 1);
@@ -94,7 +92,7 @@ TextTable settings_table(const Sweep& sweep, const Findings& findings) {
       return setting.runs.empty() ? "" : setting.runs.front().variant->tuned_value;
     });
   }
-  if (rates.size() > 1) add_mean("moving rate", "moving_rate");
+  if (moving_rates(sweep).size() > 1) add_mean("moving rate", "moving_rate");
   if (adapts) add_mean("mean period", "achieved_period");
   add_spread(findings.metric, findings.metric);
   if (findings.goal)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <fstream>
@@ -23,7 +24,65 @@ void on_stop_signal(int number) {
   if (stop_signal != SIGINT) stop_signal = number;
 }
 
+struct Sharing {
+  std::atomic<int> users{0};
+  pid_t owner = 0;
+  std::array<struct sigaction, 2> theirs{};
+  std::atomic<int> holds{0};
+  std::atomic<int> held_signal{0};
+
+  struct sigaction& their(int number) {
+    return theirs.at(number == SIGINT ? 0 : 1);
+  }
+} sharing;
+
+void call_their_handler(int number) {
+  const struct sigaction& action = sharing.their(number);
+  if ((action.sa_flags & SA_SIGINFO) == 0 && action.sa_handler != SIG_DFL)
+    action.sa_handler(number);
+}
+
+void on_shared_signal(int number) {
+  if (::getpid() != sharing.owner) {  // A forked child has no job to stop.
+    ::sigaction(number, &sharing.their(number), nullptr);
+    ::raise(number);
+    return;
+  }
+  on_stop_signal(number);
+  if (sharing.holds == 0) return call_their_handler(number);
+  if (sharing.held_signal != SIGINT) sharing.held_signal = number;
+}
+
 }  // namespace
+
+SharedStopSignals::SharedStopSignals() {
+  if (sharing.users++ > 0) return;
+  sharing.owner = ::getpid();
+  for (const int number : {SIGINT, SIGTERM}) {
+    ::sigaction(number, nullptr, &sharing.their(number));
+    if (sharing.their(number).sa_handler == SIG_IGN) continue;
+    struct sigaction ours {};
+    ours.sa_handler = on_shared_signal;
+    ::sigaction(number, &ours, nullptr);
+  }
+}
+
+SharedStopSignals::~SharedStopSignals() {
+  if (--sharing.users > 0) return;
+  for (const int number : {SIGINT, SIGTERM}) {
+    struct sigaction now {};
+    ::sigaction(number, nullptr, &now);
+    if (now.sa_handler == on_shared_signal) ::sigaction(number, &sharing.their(number), nullptr);
+  }
+  stop_signal = 0;
+}
+
+SharedStopSignals::Hold::Hold() { ++sharing.holds; }
+
+SharedStopSignals::Hold::~Hold() {
+  if (--sharing.holds > 0) return;
+  if (const int number = sharing.held_signal.exchange(0)) call_their_handler(number);
+}
 
 int run_program(const std::function<ExitCode()>& body) {
   try {

@@ -14,6 +14,25 @@ int run_program(const std::function<ExitCode()>& body);
 
 /// From now on SIGINT, SIGTERM and SIGHUP only ask for a stop. A second SIGINT exits at once.
 void catch_stop_signals();
+
+/// Like `catch_stop_signals`, in another language's process, while any of these lives. That
+/// process's own handlers are still called, and are put back afterwards. One thread uses them.
+class SharedStopSignals {
+ public:
+  SharedStopSignals();
+  SharedStopSignals(const SharedStopSignals&) = delete;
+  SharedStopSignals& operator=(const SharedStopSignals&) = delete;
+  ~SharedStopSignals();
+
+  /// While one lives, those handlers' calls are put off.
+  struct Hold {
+    Hold();
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+  };
+};
+
 bool stop_requested();
 /// 130 after SIGINT, otherwise 143.
 ExitCode stop_exit_code();

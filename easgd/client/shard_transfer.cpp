@@ -34,7 +34,8 @@ ShardTransfer::ShardTransfer(const Transfer& transfer, const Layout& layout, std
       part.size = (rows_before(piece.begin + piece.size()) - part.first_row) * part.width;
       part.operation = restores ? Operation::kRestore : Operation::kPush;
       part.rate = transfer.row_damping;
-    } else if (restores) {
+    } else if (restores ||
+               (variable.options.policy == Policy::kFrozen && is_trade(part.operation))) {
       continue;
     } else if (variable.options.policy == Policy::kAveraged) {
       // Sums and momentum would carry a statistic beyond any replica's, and a variance below zero.

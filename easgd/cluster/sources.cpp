@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "easgd/base/text.h"
-
+#include "easgd/config/document.h"
 #include "easgd/config/reading.h"
 
 namespace easgd {
@@ -28,6 +28,25 @@ ClusterSpec parse_cluster_spec(std::string_view text) {
     cluster.add_job(trimmed(halves[0]), parse_addresses(halves[1], ';'));
   }
   return cluster;
+}
+
+std::vector<std::string> addresses_of(const ClusterSpec& cluster, const std::string& job) {
+  std::vector<std::string> addresses;
+  for (const Task& task : cluster.tasks(job))
+    addresses.push_back(cluster.address(task).to_string());
+  return addresses;
+}
+
+std::string cluster_json(const ClusterSpec& cluster) {
+  std::vector<std::string> jobs;
+  for (const std::string& job : cluster.jobs())
+    jobs.push_back(config::json_text(job) + ": " + config::json_texts(addresses_of(cluster, job)));
+  return "{" + join(jobs) + "}";
+}
+
+std::string tf_config_of(const ClusterSpec& cluster, const Task& task) {
+  return fmt::format(R"({{"cluster": {}, "task": {{"type": {}, "index": {}}}}})",
+                     cluster_json(cluster), config::json_text(task.job), task.index);
 }
 
 ClusterSpec read_cluster(Options& root) {

@@ -17,6 +17,11 @@ std::vector<Address> parse_addresses(std::string_view text, char separator = ','
 /// `job|host:port;host:port,job2|host:port`, as in `--cluster_spec`.
 ClusterSpec parse_cluster_spec(std::string_view text);
 
+/// A job's addresses, in order.
+std::vector<std::string> addresses_of(const ClusterSpec& cluster, const std::string& job);
+/// As a config and `TF_CONFIG` have it.
+std::string cluster_json(const ClusterSpec& cluster);
+
 /// A config's `cluster`, which may be empty.
 ClusterSpec read_cluster(Options& root);
 
@@ -31,5 +36,8 @@ struct ClusterDescription {
 
 /// The JSON of `TF_CONFIG`. A job is a list of addresses, or a map from indices to addresses.
 ClusterDescription parse_tf_config(std::string_view text);
+
+/// Such JSON, for one task of a whole cluster.
+std::string tf_config_of(const ClusterSpec& cluster, const Task& task);
 
 }  // namespace easgd

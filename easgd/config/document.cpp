@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <sstream>
 #include <utility>
 
@@ -190,6 +191,16 @@ Node& list_item(Node& list, const std::string& word, const std::string& blamed) 
                                blamed, list.dotted_key(), word, list.children.size()));
 }
 
+/// `configs/NAME` also names one that was installed with this program.
+std::optional<std::string> shipped_config(const std::string& path) {
+  std::error_code absent;
+  const auto shipped =
+      std::filesystem::read_symlink("/proc/self/exe", absent).parent_path().parent_path() /
+      "share/easgd" / path;
+  if (!path.starts_with("configs/") || !file_exists(shipped)) return std::nullopt;
+  return shipped;
+}
+
 bool is_blank(const Node& node) {
   return node.kind == Kind::kNull ||
          (node.kind == Kind::kMap && std::all_of(node.children.begin(), node.children.end(),
@@ -220,9 +231,10 @@ void emit(const Node& node, YAML::Emitter& out, bool json) {
 }  // namespace
 
 Options load(const std::string& path, const std::vector<std::string>& assignments) {
-  const std::string file = absolute_path(path);
+  const std::string found = file_exists(path) ? path : shipped_config(path).value_or(path);
+  const std::string file = absolute_path(found);
   Options root =
-      parse_document(read_file(path, kMaxFileBytes), {path, file.substr(0, file.rfind('/') + 1)});
+      parse_document(read_file(found, kMaxFileBytes), {found, file.substr(0, file.rfind('/') + 1)});
   for (const std::string& assignment : assignments) assign(root, assignment);
   return root;
 }

@@ -16,9 +16,10 @@ namespace {
 namespace po = boost::program_options;
 
 void print_help(const Usage& usage) {
-  fmt::print("Usage: {}{}{}\n\n{}\n\n", usage.command,
+  fmt::print("Usage: {}{}{}{}\n\n{}\n\n", usage.command,
              usage.operand.empty() ? "" : " " + usage.operand,
-             usage.flags.empty() ? "" : " [FLAGS]", usage.summary);
+             usage.flags.empty() ? "" : " [FLAGS]", usage.takes_command ? " [-- PROGRAM...]" : "",
+             usage.summary);
   for (const Flag& flag : usage.flags) {
     if (!flag.help.empty()) fmt::print("  --{:<22}{}\n", flag.name + " " + flag.value, flag.help);
   }
@@ -52,11 +53,16 @@ std::vector<po::option> tokenize(const Usage& usage, const std::vector<std::stri
 }  // namespace
 
 std::optional<Flags> Flags::parse(const Usage& usage, std::vector<std::string> arguments) {
+  Flags flags;
+  if (const auto dashes = std::find(arguments.begin(), arguments.end(), "--");
+      usage.takes_command && dashes != arguments.end()) {
+    flags.command_.assign(dashes + 1, arguments.end());
+    arguments.erase(dashes, arguments.end());
+  }
   for (std::string& argument : arguments) {
     if (!argument.starts_with("--")) continue;
     std::replace(argument.begin(), std::find(argument.begin(), argument.end(), '='), '_', '-');
   }
-  Flags flags;
   std::vector<std::string>& operands = flags.operands_;
   for (const po::option& option : tokenize(usage, arguments)) {
     auto& values = option.position_key >= 0 ? operands : flags.values_[option.string_key];
@@ -72,9 +78,9 @@ std::optional<Flags> Flags::parse(const Usage& usage, std::vector<std::string> a
   }
   const std::vector<std::string> names = split(usage.operand, ' ');
   const std::size_t expected = usage.operand.empty() ? 0 : names.size();
-  if (operands.size() < expected && !usage.operand.starts_with('[')) {
-    throw InputError(
-        fmt::format("{} is missing; for example: {}", names[operands.size()], usage.example));
+  if (operands.size() < expected && !usage.operand.starts_with('[') && flags.command_.empty()) {
+    throw InputError(fmt::format("{} is missing; for example: {}", names[operands.size()],
+                                 split(usage.example, '\n').front()));
   }
   if (operands.size() > expected && !usage.operand.ends_with("...")) {
     throw InputError(fmt::format("unexpected argument \"{}\"; see `{} --help`", operands[expected],

@@ -21,6 +21,7 @@ struct Usage {
   std::string summary;
   std::string example;
   std::vector<Flag> flags;
+  bool takes_command = false;  ///< After `--`.
 };
 
 /// A parsed command line.
@@ -32,6 +33,7 @@ class Flags {
   /// The first; empty if there is none.
   std::string operand() const { return operands_.empty() ? "" : operands_.front(); }
   const std::vector<std::string>& operands() const { return operands_; }
+  const std::vector<std::string>& command() const { return command_; }
   bool has(const std::string& name) const { return values_.contains(name); }
   /// The last value given.
   std::optional<std::string> text(const std::string& name) const;
@@ -42,6 +44,7 @@ class Flags {
 
  private:
   std::vector<std::string> operands_;
+  std::vector<std::string> command_;
   std::map<std::string, std::vector<std::string>> values_;
 };
 

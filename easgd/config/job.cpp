@@ -152,7 +152,8 @@ std::vector<Flag> task_flags() {
 }
 
 Options load_config(const Flags& flags) {
-  Options config = config::load(flags.operand(), flags.texts("set"));
+  Options config =
+      config::load(flags.operands().empty() ? "/dev/null" : flags.operand(), flags.texts("set"));
   if (const auto run_dir = flags.text("run-dir")) {
     config::Node& node = config.node().child("run_dir");
     node.kind = config::Node::Kind::kScalar;
@@ -226,6 +227,15 @@ Job make_job(Options config, ClusterDescription described) {
       !described.partial && task_count(described.cluster) == 1 && task == roles.chief;
   return {config, settings, described.cluster,
           roles,  task,     alone ? any_port : described.own_address};
+}
+
+void check_is_for_a_guest(Options config) {
+  for (const char* key : {"model", "data", "plugins"}) {
+    if (config.has(key))
+      config.fail(key, "has no meaning in a program with a loop of its own; remove it");
+  }
+  if (Options train = config.section("train"); train.has("epochs"))
+    train.fail("epochs", "needs the config's data; count in `steps`");
 }
 
 Job make_own_job(const Options& config, ClusterDescription described,

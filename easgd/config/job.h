@@ -61,6 +61,9 @@ ClusterDescription find_cluster(const Flags& flags, Options& config,
 /// Throws InputError.
 Job make_job(Options config, ClusterDescription described);
 
+/// Refuses what has no meaning to a program that has its own model and data.
+void check_is_for_a_guest(Options config);
+
 /// Like `make_job`, for a process that is about to be that task. Only the sole task of
 /// `default_job` need not be named.
 Job make_own_job(const Options& config, ClusterDescription described,

@@ -25,6 +25,17 @@ std::string Node::dotted_key() const {
   return parent->dotted_key() + "." + key;
 }
 
+void overlay(Node& into, Node& from) {
+  if (from.kind == Node::Kind::kMap && into.kind == Node::Kind::kMap) {
+    for (const auto& child : from.children) overlay(into.child(child->key), *child);
+    return;
+  }
+  Node* const parent = into.parent;
+  into = std::move(from);
+  into.parent = parent;
+  for (const auto& child : into.children) child->parent = &into;
+}
+
 std::map<std::string, std::string> flatten(const Node& node, bool only_defaults) {
   std::map<std::string, std::string> values;
   if (node.kind == Node::Kind::kScalar && (!only_defaults || node.fallback == node.scalar)) {

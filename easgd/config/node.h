@@ -38,6 +38,9 @@ struct Node {
   std::string dotted_key() const;
 };
 
+/// Moves what `from` says into `into`, whose maps keep their other keys.
+void overlay(Node& into, Node& from);
+
 /// Dotted keys and values of every scalar below `node`; with `only_defaults`, of those that stand
 /// at their defaults.
 std::map<std::string, std::string> flatten(const Node& node, bool only_defaults = false);

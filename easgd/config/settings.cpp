@@ -136,7 +136,8 @@ Emulation read_emulation(Options options) {
 }  // namespace
 
 Settings read_settings(Options& root, const ClusterSpec& cluster) {
-  for (const char* read_elsewhere : {"cluster", "model", "data", "optimizer", "plugins"}) {
+  for (const char* read_elsewhere :
+       {"cluster", "model", "data", "optimizer", "plugins", "script"}) {
     root.has(read_elsewhere);
   }
   Settings settings;

@@ -45,16 +45,17 @@ std::string exposition() {
   return text;
 }
 
-/// It lies beside our library, which `easgd-ps` does not use.
+/// It lies in our `lib` folder, and this code in that, in `bin` beside it, or in a Python package
+/// above.
 decltype(&easgd_serve_metrics) load_http_module() {
   Dl_info own{};
   ::dladdr(&board(), &own);
-  const std::filesystem::path file(own.dli_fname);
-  const std::filesystem::path folder =
-      file.filename().string().starts_with("lib")
-          ? file.parent_path()
-          : std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib";
-  void* library = ::dlopen((folder / "libeasgd_http.so").c_str(), RTLD_NOW);
+  const bool is_shared =
+      std::filesystem::path(own.dli_fname).filename().string().find(".so") != std::string::npos;
+  const auto folder =
+      std::filesystem::canonical(is_shared ? own.dli_fname : "/proc/self/exe").parent_path();
+  const char* way = std::filesystem::exists(folder / "lib/libeasgd_http.so") ? "lib" : "../lib";
+  void* library = ::dlopen((folder / way / "libeasgd_http.so").c_str(), RTLD_NOW);
   void* entry = library != nullptr ? ::dlsym(library, "easgd_serve_metrics") : nullptr;
   if (entry == nullptr) throw InputError(fmt::format("metrics.prometheus: {}", ::dlerror()));
   return reinterpret_cast<decltype(&easgd_serve_metrics)>(entry);

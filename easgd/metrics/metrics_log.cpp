@@ -7,6 +7,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/time.h"
+#include "easgd/config/document.h"
 
 namespace easgd {
 
@@ -27,10 +28,9 @@ void MetricsLog::write(const std::string& kind, const protocol::Work& done,
       kind, now, done.steps, done.samples, done.wire_bytes, done.seconds);
   Scalars tagged;
   for (const auto& [name, value] : scalars) {
-    line += fmt::format(R"(,"{}":{})", name,
+    line += fmt::format(",{}:{}", config::json_text(name),
                         std::isfinite(value) ? fmt::format("{:.7g}", value) : "null");
-    if (std::isfinite(value) || name == "loss")
-      tagged.emplace_back(fmt::format("{}/{}", kind, name), value);
+    if (std::isfinite(value)) tagged.emplace_back(fmt::format("{}/{}", kind, name), value);
   }
   try {
     append_to_file(lines_path_, line + "}\n");

@@ -33,7 +33,7 @@ void Progress::observe(const protocol::Status& status) {
   done_ = reported;
   if (status.working > 0) working_ = status.working;
   total_steps_ = status.state.earlier.steps + status.state.budget_steps;
-  if (done_.scored > past_.back().scored) past_.push_back(done_);
+  if (done_.steps > past_.back().steps) past_.push_back(done_);
   while (past_.size() > 2 && done_.seconds - past_[1].seconds > to_seconds(window_))
     past_.pop_front();
 }
@@ -64,14 +64,18 @@ std::string Progress::figures() const {
   if (!has_figures()) return "starting";
   const double steps_left = static_cast<double>(total_steps_) - static_cast<double>(done_.steps);
   return fmt::format(
-      "loss {:.3f}{}  {} samples/s  {} left", loss(),
-      std::isnan(accuracy()) ? "" : fmt::format("  accuracy {:.1f}%", 100 * accuracy()),
+      "{}{}{} samples/s{}", std::isnan(loss()) ? "" : fmt::format("loss {:.3f}  ", loss()),
+      std::isnan(accuracy()) ? "" : fmt::format("accuracy {:.1f}%  ", 100 * accuracy()),
       with_commas(samples_per_second()),
-      clock_time(steps_left * gain(&Work::seconds) / std::max(gain(&Work::steps), 1.0)));
+      has_budget()
+          ? "  " +
+                clock_time(steps_left * gain(&Work::seconds) / std::max(gain(&Work::steps), 1.0)) +
+                " left"
+          : "");
 }
 
 std::string Progress::line() const {
-  if (total_steps_ >= protocol::kNoBudget) return fmt::format("step {}", done_.steps);
+  if (!has_budget()) return fmt::format("step {}  {}", done_.steps, figures());
   return fmt::format("step {} of {}  {}", done_.steps, total_steps_, figures());
 }
 

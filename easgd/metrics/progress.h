@@ -32,6 +32,7 @@ class Progress {
   double bytes_per_second() const;
   /// Steps for each exchange.
   double period() const;
+  bool has_budget() const { return total_steps_ < protocol::kNoBudget; }
   std::uint64_t total_steps() const { return total_steps_; }
 
   /// "loss 0.412  accuracy 85.2%  151,000 samples/s  0:03 left"

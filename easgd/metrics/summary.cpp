@@ -104,6 +104,14 @@ std::optional<Summary> read_summary(const std::string& path) {
   }
 }
 
+void amend_summary(const std::string& path, const Scalars& scores) {
+  if (!read_summary(path)) return;
+  Json json = Json::parse(read_file(path));
+  if (json["eval"].is_null()) json["eval"] = json_of({NAN, NAN});
+  for (const auto& [name, value] : scores) json["eval"][name] = value;
+  write_json(path, json);
+}
+
 void mark_summary_failed(const std::string& path, const std::string& reason,
                          const protocol::Work& done) {
   if (!read_summary(path)) write_summary(path, {.work = done});

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "easgd/metrics/event_file.h"
 #include "easgd/protocol/messages.h"
 
 namespace easgd {
@@ -44,6 +45,9 @@ void write_summary(const std::string& path, const Summary& summary);
 
 /// The outcome, reason, work and evaluation. Nothing if the file is missing or damaged.
 std::optional<Summary> read_summary(const std::string& path);
+
+/// Puts a program's own scores into the file's `eval`, if there is such a file.
+void amend_summary(const std::string& path, const Scalars& scores);
 
 /// Records a failure that the chief could not, keeping whatever else the file holds. If there
 /// is none, it is made from `done`.

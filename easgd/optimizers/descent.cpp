@@ -65,13 +65,14 @@ Descent::Descent(std::unique_ptr<Optimizer> inner, Options options,
 void Descent::choose_tables(const Settings& settings) {
   for (std::size_t i = 0; i < variables_.size(); ++i) {
     const std::size_t begin = variables_[i].offset;
-    if (variables_[i].options.policy == Policy::kByRows) {
-      sparse_tables_.push_back(i);
-      continue;
-    }
-    if (outside_tables_.empty() || outside_tables_.back().end != begin)
-      outside_tables_.push_back({begin});
-    outside_tables_.back().end = i + 1 < variables_.size() ? variables_[i + 1].offset : arena_size_;
+    const auto extend = [&](std::vector<Extent>& extents) {
+      if (extents.empty() || extents.back().end != begin) extents.push_back({begin});
+      extents.back().end = i + 1 < variables_.size() ? variables_[i + 1].offset : arena_size_;
+    };
+    const Policy policy = variables_[i].options.policy;
+    if (policy == Policy::kFrozen) continue;
+    extend(traded_);
+    policy == Policy::kByRows ? sparse_tables_.push_back(i) : extend(outside_tables_);
   }
   const ElasticSettings& elastic = settings.elastic;
   why_dense_ = sparse_tables_.empty()         ? ""
@@ -83,7 +84,7 @@ void Descent::choose_tables(const Settings& settings) {
                : !can_skip_rows()     ? "elastic.rho and optimizer.l2 move every row"
                                       : "";
   if (!why_dense_.empty()) sparse_tables_.clear();
-  traded_ = sparse_tables_.empty() ? std::vector<Extent>{{0, arena_size_}} : outside_tables_;
+  if (!sparse_tables_.empty()) traded_ = outside_tables_;
 }
 
 void Descent::read_multipliers(Options options) {
@@ -156,9 +157,11 @@ void Descent::each_part(std::span<const GradientRows> by_rows, const Visit& visi
     const Policy policy = variables_[i].options.policy;
     const bool has_rows = !by_rows.empty() && by_rows.front().variable == i;
     if (has_rows) by_rows = by_rows.subspan(1);
-    const Treatment own = policy == Policy::kByRows && !sparse_tables_.empty() ? Treatment::kNothing
-                          : has_rows || policy == Policy::kAveraged ? Treatment::kOnlyElastic
-                                                                    : Treatment::kStep;
+    const Treatment own =
+        policy == Policy::kFrozen || (policy == Policy::kByRows && !sparse_tables_.empty())
+            ? Treatment::kNothing
+        : has_rows || policy == Policy::kAveraged ? Treatment::kOnlyElastic
+                                                  : Treatment::kStep;
     if (own == current) continue;
     if (current != Treatment::kNothing) visit(begin, variables_[i].offset, current);
     begin = variables_[i].offset;

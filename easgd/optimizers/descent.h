@@ -69,7 +69,7 @@ class Descent {
   const std::vector<std::size_t>& sparse_tables() const { return sparse_tables_; }
   /// What the elastic pass covers.
   const std::vector<Extent>& traded() const { return traded_; }
-  /// All but the tables, whose gradients are never in the arena.
+  /// All but frozen variables and the tables, whose gradients are never in the arena.
   const std::vector<Extent>& outside_tables() const { return outside_tables_; }
   const std::vector<Variable>& variables() const { return variables_; }
 

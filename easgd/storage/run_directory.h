@@ -20,6 +20,8 @@ class RunDirectory {
 
   const std::string& path() const { return path_; }
   std::string config_file() const { return path_ + "/config.yaml"; }
+  /// What a launcher tells a program of the user's.
+  std::string launch_file() const { return path_ + "/launch.yaml"; }
   std::string summary_file() const { return path_ + "/summary.json"; }
   std::string model_file() const { return path_ + "/model.safetensors"; }
   std::string best_file() const { return path_ + "/best.safetensors"; }

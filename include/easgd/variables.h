@@ -36,6 +36,8 @@ enum class Policy {
   /// A table of [rows, width], whose gradient comes only by rows. Where the algorithm and the
   /// optimizer allow it, only the rows that were touched are traded.
   kByRows,
+  /// Nothing moves it. Workers take it from the center when they join, and never trade it.
+  kFrozen,
 };
 
 struct VariableOptions {

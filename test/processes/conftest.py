@@ -8,6 +8,8 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -114,6 +116,12 @@ class Lab:
 
     def easgd(self, *arguments, code=0):
         return self.start("easgd", *arguments).finish(code)
+
+    def script(self, text, *arguments, command="train", **options):
+        """Launches Python text as a job's workers."""
+        (self.folder / "script.py").write_text(textwrap.dedent(text))
+        python = ["--", sys.executable, "script.py"]
+        return self.start("easgd", command, "--run-dir=run", *arguments, *python, **options)
 
     def start_sweep(self, *arguments, config=SYNTHETIC):
         short = ["--run-dir=sweep", "--ps=1", "--set=train.steps=400", "--set=train.threads=1"]

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import tensors
+from conftest import BIN, ROOT, tensors
 from samples import COLOURS, IMAGE_MODEL, TABLE_MODEL, dense, images, write_table
 
 PYTHON = os.environ.get("PEERS_PYTHON")
 pytestmark = pytest.mark.skipif(
-    not PYTHON, reason="needs PEERS_PYTHON, with torch, safetensors and tensorflow"
+    not PYTHON,
+    reason="needs PEERS_PYTHON, with torch, safetensors, tensorflow, tensorboard and jax",
 )
 
 
@@ -87,3 +88,14 @@ def test_tensorboard_reads_a_sweep_side_by_side(lab):
                 [line["steps"], line[key]] for line in lab.metrics(kind) if line[key] is not None
             ]
             assert np.allclose(points, ours, rtol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+def test_the_keras_example(lab, backend):
+    env = {"KERAS_BACKEND": backend, "PYTHONPATH": str(BIN.parent / "python")}
+    example = ["--", PYTHON, ROOT / "examples" / "keras_fashion.py"]
+    lab.start(
+        "easgd", "train", "--run-dir=run", "--set=script.epochs=2", *example, env=env
+    ).finish()
+    assert lab.summary()["steps"] == 940 and lab.summary()["eval"]["accuracy"] > 0.82
+    assert tensors(lab.run_dir / "model.safetensors")["0.moving_mean"].any()

@@ -9,7 +9,6 @@
 #include "test/support/small_net.h"
 #include "worker/models/device_model.h"
 #include "worker/models/scoring.h"
-#include "worker/training/optimizer_file.h"
 
 namespace easgd::test {
 namespace {
@@ -223,18 +222,18 @@ void check_restoring(const std::vector<std::string>& changes) {
   worker::Batches batches(net.data(), 1, 0, 1);
   const auto step = [](worker::Replica& replica, worker::Batches& from) {
     replica.compute_gradients(from);
-    replica.update({});
+    replica.update({}, {});
     return std::vector(replica.weights().begin(), replica.weights().end());
   };
   worker::Replica first(net.recipe().replica_spec(0), alone(make_device(1)));
   net.recipe().make_model()->initialize(first.weights().data(), 1);
   first.store_weights();
   for (int i = 0; i < 5; ++i) step(first, batches);
-  worker::save_optimizer(folder.path("o/state"), net.layout(), first);
+  first.save_state(folder.path("o/state"));
 
   worker::Replica second(net.recipe().replica_spec(0), alone(make_device(1)));
   std::copy(first.weights().begin(), first.weights().end(), second.weights().begin());
-  worker::restore_optimizer(folder.path("o/state"), net.layout(), second);
+  second.restore_state(folder.path("o/state"));
   worker::Batches same_batches = batches;
   CHECK(step(second, same_batches) == step(first, batches));
 }

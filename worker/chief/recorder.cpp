@@ -42,7 +42,7 @@ void Recorder::observe(const protocol::Status& status, bool summarize) {
   gauges::set("job_steps_total", "The steps of all workers.", done.steps);
   gauges::set("job_samples_total", "The samples of all workers.", done.samples);
   gauges::set("job_workers", "The workers that are training.", status.working);
-  if (progress_.total_steps() < protocol::kNoBudget)
+  if (progress_.has_budget())
     gauges::set("job_budget_steps", "The steps at which the job ends.", progress_.total_steps());
   if (!summarize || !progress_.has_figures() || done.steps <= summarized_steps_) return;
   summarized_steps_ = done.steps;
@@ -98,15 +98,19 @@ void Recorder::catch_up() {
   }
 }
 
+void Recorder::publish(const protocol::Work& done, const Scalars& scores) {
+  metrics_.write("eval", done, scores);
+  for (const auto& [name, value] : scores)
+    gauges::set("center_" + name, "The center's latest score on the evaluation data.", value);
+  if (prints_) print_pairs(done, scores);
+}
+
 Evaluation Recorder::score_now(const protocol::Work& done, const float* center) {
   const Evaluation score = scorer_(center);
   Scalars scalars{{"loss", score.loss}, {"accuracy", score.accuracy}};
   if (score.auc) scalars.emplace_back("auc", *score.auc);
-  metrics_.write("eval", done, scalars);
-  for (const auto& [name, value] : scalars)
-    gauges::set("center_" + name, "The center's latest score on the evaluation data.", value);
+  publish(done, scalars);
   log::info(fmt::format("the center after {} steps: {}", done.steps, score.describe()));
-  if (prints_) print_pairs(done, scalars);
   if (std::isfinite(score.loss)) best_.offer(score, done.steps, center);
   return score;
 }

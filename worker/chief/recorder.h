@@ -26,6 +26,8 @@ class Recorder {
   /// Scores the center as of the last status. With `metrics.eval_later` it may instead keep a copy
   /// for `catch_up`, and give nothing.
   std::optional<Evaluation> score(const std::vector<float>& center, bool may_wait);
+  /// Records scores that were made elsewhere.
+  void publish(const protocol::Work& done, const Scalars& scores);
   /// Scores the copies. Once the process is told to stop, it does so for a few seconds at most.
   void catch_up();
 

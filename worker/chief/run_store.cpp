@@ -18,7 +18,7 @@ using Values = std::map<std::string, std::string>;
 /// The settings that decide what is learnt, as opposed to where and how fast.
 Values training_settings(Options config, bool only_defaults = false) {
   Values values;
-  for (const char* section : {"model", "data", "optimizer", "elastic", "train"}) {
+  for (const char* section : {"model", "data", "optimizer", "elastic", "train", "script"}) {
     if (config.has_section(section))
       values.merge(config::flatten(config.section(section).node(), only_defaults));
   }

@@ -6,6 +6,7 @@
 
 #include "easgd/base/log.h"
 #include "easgd/metrics/trace.h"
+#include "kernels/cpu/flat.h"
 
 namespace easgd::worker {
 
@@ -23,7 +24,8 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
       .patience = settings.network.timeout + settings.network.lease,
       .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping),
       .adapts = elastic.has_auto_period,
-      .compute_threads = plan.compute_threads()};
+      .compute_threads = plan.compute_threads(),
+      .trades_rows = !plan.descent().sparse_tables().empty()};
   switch (elastic.algorithm) {
     case Algorithm::kEasgd:
     case Algorithm::kEamsgd:
@@ -53,7 +55,7 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
   return schedule;
 }
 
-Exchanger::Exchanger(Replica& replica, ElasticClient& client, const Layout& layout,
+Exchanger::Exchanger(Trainee& replica, ElasticClient& client, const Layout& layout,
                      const ExchangeSchedule& schedule)
     : replica_(&replica),
       client_(&client),
@@ -117,8 +119,13 @@ void Exchanger::measure_distance() {
   // An elastic reply is the rate times the gap, and any other is the gap itself.
   const bool is_elastic = schedule_.operation == Operation::kExchange ||
                           schedule_.operation == Operation::kExchangeTogether;
-  const double distance =
-      std::sqrt(replica_->squared_staging()) / (is_elastic ? schedule_.rate : 1);
+  double squares = 0;
+  for (const Variable& variable : layout_->variables()) {
+    const Policy policy = variable.options.policy;
+    if (policy == Policy::kFrozen || policy == Policy::kByRows) continue;
+    squares += kernels::cpu::sum_of_squares(variable.in(replica_->staging().data()), variable.size);
+  }
+  const double distance = std::sqrt(squares) / (is_elastic ? schedule_.rate : 1);
   if (!std::isfinite(distance)) return;
   ++distances_;
   distance_sum_ += distance;
@@ -136,7 +143,7 @@ void Exchanger::launch(bool wait) {
   stamp_ = std::max(stamp_ + 1, job_step_);
   launched_at_ = Clock::now();
   client_->start({schedule_.operation, staging_, schedule_.rate, false, schedule_.momentum, round_,
-                  center_copy_, replica_->rows().in_flight(), schedule_.row_damping, stamp_});
+                  center_copy_, replica_->rows_in_flight(), schedule_.row_damping, stamp_});
   stage_ = Stage::kTrading;
 }
 
@@ -177,8 +184,8 @@ void Exchanger::complete() {
 void Exchanger::settle() {
   complete();
   // Rows that a shard's absence has held back go once an exchange has found it again.
-  for (int turn = 0;
-       turn < 2 && !refused_ && (traded_at_ != steps_ || replica_->rows().owes_rows()); ++turn) {
+  for (int turn = 0; turn < 2 && !refused_ && (traded_at_ != steps_ || replica_->owes_rows());
+       ++turn) {
     restore_rows(client_->view());
     replica_->pass({.snapshot = true});
     took_snapshot();
@@ -207,15 +214,15 @@ void Exchanger::donate() {
   collect(true);
   replica_->fetch_weights();
   std::vector<float*> given = weights_;
-  replica_->rows().point_at_known(given);
+  replica_->point_at_known_rows(given);
   refused_ = client_->run({Operation::kSeed, given}).refused || refused_;
 }
 
 bool Exchanger::restore_rows(const CenterView& view) {
-  if (!view.wants_rows || !replica_->rows().has_tables()) return false;
+  if (!view.wants_rows || !schedule_.trades_rows) return false;
   collect(true);
   std::vector<std::vector<std::uint32_t>> numbers;
-  const std::vector<TableRows> tables = replica_->rows().traded_rows(numbers);
+  const std::vector<TableRows> tables = replica_->traded_rows(numbers);
   client_->run({.operation = Operation::kRestore, .tables = tables});
   return true;
 }

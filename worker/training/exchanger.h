@@ -2,7 +2,7 @@
 
 #include "worker/plan.h"
 #include "worker/training/period_tuner.h"
-#include "worker/training/replica.h"
+#include "worker/training/trainee.h"
 
 namespace easgd::worker {
 
@@ -23,6 +23,7 @@ struct ExchangeSchedule {
   /// The period follows the exchanges' speed, and a step that is due never waits for the last.
   bool adapts = false;
   int compute_threads = 0;  ///< That share the host's processors with the exchanges.
+  bool trades_rows = false;
 };
 
 ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);
@@ -35,7 +36,7 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);
 class Exchanger {
  public:
   /// The replica, the client and the layout must outlive this.
-  Exchanger(Replica& replica, ElasticClient& client, const Layout& layout,
+  Exchanger(Trainee& replica, ElasticClient& client, const Layout& layout,
             const ExchangeSchedule& schedule);
 
   /// Follows the replica's `compute_gradients`.
@@ -91,7 +92,7 @@ class Exchanger {
   void collect(bool wait);
   void complete();
 
-  Replica* replica_;
+  Trainee* replica_;
   ElasticClient* client_;
   const Layout* layout_;
   ExchangeSchedule schedule_;

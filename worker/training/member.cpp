@@ -7,7 +7,6 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
-#include "worker/training/optimizer_file.h"
 
 namespace easgd::worker {
 namespace {
@@ -25,7 +24,7 @@ constexpr Duration kStayWhenStopping = 25s;
 
 }  // namespace
 
-Member::Member(const Plan& plan, Replica& replica, const std::optional<RunDirectory>& run,
+Member::Member(const Plan& plan, Trainee& replica, const std::optional<RunDirectory>& run,
                Hooks hooks)
     : plan_(plan),
       job_(plan.job()),
@@ -46,7 +45,7 @@ CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& rea
     exchanger_.restore_rows(view);
     // Its last exchange left out a shard that is now back.
     if (presence_.activity == Activity::kSettled && presence_.has_weights && view.whole &&
-        view.admitted && view.state.phase < Phase::kSaved && replica_.rows().owes_rows()) {
+        view.admitted && view.state.phase < Phase::kSaved && replica_.owes_rows()) {
       exchanger_.settle();
     }
     return ready(view);
@@ -85,8 +84,7 @@ bool Member::join() {
       view.state.earlier.samples / std::max<std::size_t>(job_.roles.trainer_count(), 1) +
       view.rank_work.samples;
   if (hooks_.seek) hooks_.seek(samples);
-  if (optimizer_file_ && samples > 0 && replica_.steps() == 0)
-    restore_optimizer(*optimizer_file_, plan_.layout(), replica_);
+  if (optimizer_file_ && samples > 0) replica_.restore_state(*optimizer_file_);
 
   replica_.reset_measures();
   base_ = view.rank_work;
@@ -245,7 +243,7 @@ void Member::report(bool wait) {
 }
 
 void Member::save_state() {
-  if (optimizer_file_ && !is_spoilt()) save_optimizer(*optimizer_file_, plan_.layout(), replica_);
+  if (optimizer_file_ && !is_spoilt()) replica_.save_state(*optimizer_file_);
   saved_at_ = Clock::now();
   saved_step_ = presence_.work.steps;
 }

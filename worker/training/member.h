@@ -25,7 +25,7 @@ class Member {
   };
 
   /// The plan and the replica must outlive it. With a directory it keeps optimizer state there.
-  Member(const Plan& plan, Replica& replica, const std::optional<RunDirectory>& run, Hooks hooks);
+  Member(const Plan& plan, Trainee& replica, const std::optional<RunDirectory>& run, Hooks hooks);
 
   /// The client goes first, since a transfer may still be using the exchanger.
   ~Member() { client_.reset(); }
@@ -40,6 +40,8 @@ class Member {
 
   /// Waits for every shard.
   void pull_center(float* arena);
+  /// Shard 0's latest.
+  protocol::Status status() const { return client_->statuses().front(); }
   const protocol::Work& work() const { return presence_.work; }
 
  private:
@@ -63,7 +65,7 @@ class Member {
 
   const Plan& plan_;
   const Job& job_;
-  Replica& replica_;
+  Trainee& replica_;
   Hooks hooks_;
   std::size_t rank_;
   std::optional<std::string> optimizer_file_;

@@ -1,4 +1,4 @@
-#include "worker/training/optimizer_file.h"
+// A trainer's optimizer state, format 1: a tensor `VARIABLE/SLOT` for each, and the step count.
 
 #include <cfloat>
 
@@ -7,18 +7,20 @@
 #include "easgd/base/text.h"
 #include "easgd/storage/safetensors.h"
 #include "kernels/cpu/flat.h"
+#include "worker/training/replica.h"
 
 namespace easgd::worker {
 namespace {
 
 constexpr const char* kFormat = "1";
 
-std::vector<Variable> slot_variables(const Layout& layout, const std::vector<Slot>& slots) {
+std::vector<Variable> slot_variables(const Descent& descent, std::size_t arena_size) {
+  const std::vector<Slot>& slots = descent.slots();
   std::vector<Variable> variables;
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    for (Variable variable : layout.variables()) {
+    for (Variable variable : descent.variables()) {
       variable.name += "/" + slots[slot].name;
-      variable.offset += slot * layout.arena_size();
+      variable.offset += slot * arena_size;
       variables.push_back(std::move(variable));
     }
   }
@@ -27,28 +29,28 @@ std::vector<Variable> slot_variables(const Layout& layout, const std::vector<Slo
 
 }  // namespace
 
-void save_optimizer(const std::string& path, const Layout& layout, Replica& replica) {
-  const std::vector<float> state = replica.fetch_state();
+void Replica::save_state(const std::string& path) {
+  const std::vector<float> state = fetch_state();
   if (!kernels::cpu::all_within(state.data(), state.size(), FLT_MAX)) return;
   try {
     make_folder(path.substr(0, path.rfind('/')));
-    save_tensors(path, slot_variables(layout, replica.slots()), state.data(),
-                 {{"easgd_format", kFormat}, {"steps", std::to_string(replica.steps())}});
+    save_tensors(path, slot_variables(*descent_, arena_size_), state.data(),
+                 {{"easgd_format", kFormat}, {"steps", std::to_string(steps())}});
   } catch (const Error& failure) {
     log::warning(std::string("the optimizer's state was not saved: ") + failure.what());
   }
 }
 
-void restore_optimizer(const std::string& path, const Layout& layout, Replica& replica) {
-  if (!file_exists(path)) return;
-  std::vector<float> state = replica.fetch_state();
+void Replica::restore_state(const std::string& path) {
+  if (steps() > 0 || !file_exists(path)) return;
+  std::vector<float> state = fetch_state();
   try {
-    Metadata metadata = load_tensors(path, slot_variables(layout, replica.slots()), state.data());
-    const auto steps = parse_integer(metadata["steps"]);
-    if (metadata["easgd_format"] != kFormat || !steps || *steps < 0) {
+    Metadata metadata = load_tensors(path, slot_variables(*descent_, arena_size_), state.data());
+    const auto count = parse_integer(metadata["steps"]);
+    if (metadata["easgd_format"] != kFormat || !count || *count < 0) {
       throw InputError(path + " is not of a format that this release reads");
     }
-    replica.store_state(state, *steps);
+    store_state(state, *count);
   } catch (const TensorMismatch&) {
     log::warning("the optimizer starts afresh: " + path + " holds the state of another one");
   } catch (const InputError& failure) {

@@ -10,6 +10,7 @@
 #include "kernels/buffer.h"
 #include "worker/data/feed.h"
 #include "worker/models/device_model.h"
+#include "worker/training/trainee.h"
 
 namespace easgd::worker {
 
@@ -20,14 +21,6 @@ struct RankShape {
   std::uint64_t seed = 0;  ///< For dropout.
   std::size_t index = 0;
   std::size_t ranks = 1;
-};
-
-/// What a replica's steps have measured, up to some step.
-struct Measures {
-  Score score;
-  double squared_norms = 0;  ///< Of the gradient, summed over the steps that `norms` counts.
-  std::uint64_t samples = 0;
-  std::uint64_t norms = 0;
 };
 
 /// A replica's part on one device: its memory, and the work that a step enqueues there.

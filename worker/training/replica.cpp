@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "easgd/metrics/trace.h"
-#include "kernels/cpu/flat.h"
 
 namespace easgd::worker {
 namespace {
@@ -125,13 +124,6 @@ void Replica::store_staging(std::uint64_t stamp, bool whole) {
     ranks_.front().staging().upload(Stream::kExchange, begin, end);
   rows_.upload(Stream::kExchange, stamp, whole);
   staging_event_->record(Stream::kExchange);
-}
-
-double Replica::squared_staging() const {
-  double sum = 0;
-  for (const auto [begin, end] : descent_->traded())
-    sum += kernels::cpu::sum_of_squares(staging().data() + begin, end - begin);
-  return sum;
 }
 
 void Replica::hand_out_staging() {

@@ -27,43 +27,45 @@ struct ReplicaSpec {
 ///
 /// On several devices each takes its part of the batch, and all update with the mean gradient. Only
 /// the first trades with the host, and hands on to the others, so their weights stay equal.
-class Replica {
+class Replica final : public Trainee {
  public:
   Replica(ReplicaSpec spec, DeviceGroup group);
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
-  ~Replica();
+  ~Replica() override;
 
-  /// The schedule's, for the steps from here on.
-  void set_rate_factor(double factor) { time_.rate_factor = factor; }
   void compute_gradients(Feed& feed);
   /// In its place, once the caller has written `host_gradients`.
   void begin_step() { ++time_.number; }
-  void update(kernels::ElasticPass elastic, std::span<const GradientRows> rows = {});
-  /// The elastic pass alone, with no step.
-  void pass(kernels::ElasticPass elastic);
-  void reset_measures();
-  /// The latest that have reached the host; with `wait`, those of every step.
-  Measures measures(bool wait);
 
-  /// Host memory, which `fetch_weights` fills and `store_weights` sends. Both block.
-  /// Weights that are stored are taken to be the center.
-  std::span<float> weights() const { return ranks_.front().weights().host(); }
-  void fetch_weights();
-  void store_weights();
+  void update(kernels::ElasticPass elastic, std::span<const GradientRows> rows) override;
+  void pass(kernels::ElasticPass elastic) override;
+  void set_rate_factor(double factor) override { time_.rate_factor = factor; }
+  void reset_measures() override;
+  Measures measures(bool wait) override;
 
-  /// Host memory. A snapshot arrives in it, and `store_staging` sends back what to apply.
-  std::span<float> staging() const { return ranks_.front().staging().host(); }
-  bool snapshot_arrived(bool wait);
-  /// The arguments are the exchange's; see `RowTrade::upload`.
-  void store_staging(std::uint64_t stamp, bool whole);
-  /// The squared norm of what an exchange has left there, without the tables.
-  double squared_staging() const;
-  /// The tables' part of an exchange.
-  RowTrade& rows() { return rows_; }
-  /// Host memory for exchanges to keep the center in; it may be empty. Applying sends it on.
-  std::span<float> center_copy() const {
+  std::span<float> weights() const override { return ranks_.front().weights().host(); }
+  void fetch_weights() override;
+  void store_weights() override;
+  std::span<float> staging() const override { return ranks_.front().staging().host(); }
+  bool snapshot_arrived(bool wait) override;
+  void store_staging(std::uint64_t stamp, bool whole) override;
+  std::span<float> center_copy() const override {
     return {center_copy_.data(), center_copy_.data() != nullptr ? arena_size_ : 0};
+  }
+
+  void reset_state() override;
+  // In optimizer_file.cpp.
+  void save_state(const std::string& path) override;
+  void restore_state(const std::string& path) override;
+
+  bool owes_rows() const override { return rows_.owes_rows(); }
+  std::span<const TableRows> rows_in_flight() const override { return rows_.in_flight(); }
+  void point_at_known_rows(std::vector<float*>& variables) override {
+    rows_.point_at_known(variables);
+  }
+  std::vector<TableRows> traded_rows(std::vector<std::vector<std::uint32_t>>& rows) override {
+    return rows_.traded_rows(rows);
   }
 
   /// Only on a device that shares the host's memory.
@@ -76,7 +78,6 @@ class Replica {
   const std::vector<Slot>& slots() const { return descent_->slots(); }
   std::vector<float> fetch_state();
   void store_state(std::span<const float> state, std::int64_t steps);
-  void reset_state();
   /// Steps that the optimizer's state has seen.
   std::int64_t steps() const { return time_.number; }
 

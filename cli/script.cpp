@@ -1,0 +1,62 @@
+#include "cli/script.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "easgd/base/process.h"
+#include "easgd/base/text.h"
+#include "easgd/cluster/sources.h"
+#include "easgd/config/document.h"
+
+namespace easgd::cli {
+namespace {
+
+void keep_only(config::Node& map, const std::map<std::string, std::string>& keys) {
+  std::erase_if(map.children, [&](const auto& child) {
+    return child->kind == config::Node::Kind::kScalar && !keys.contains(child->dotted_key());
+  });
+  for (const auto& child : map.children) keep_only(*child, keys);
+}
+
+}  // namespace
+
+void check_program(const std::string& program) {
+  const bool is_path = program.find('/') != std::string::npos;
+  for (const std::string& folder :
+       split(is_path ? "" : environment("PATH").value_or("/usr/bin"), ':')) {
+    const std::filesystem::path path = std::filesystem::path(folder) / program;
+    if (::access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path)) return;
+  }
+  throw InputError(
+      fmt::format("{} is not a program that can be run; for a script, write -- python {}",
+                  in_quotes(program), program.ends_with(".py") ? program : "train.py"));
+}
+
+ScriptJob script_job(JobSize size, Options config) {
+  const auto given_keys = config::flatten(config.node());
+  check_is_for_a_guest(config);
+  const Job job = local_job(size, config, read_cluster(config));
+  job.secret();
+  Options train = config.section("train");
+  if (train.has_section("init_from")) {
+    train.section("init_from").path("path");
+  } else if (train.has("init_from")) {
+    train.path("init_from");
+  }
+  Options given = Options::parse(config::to_yaml(config.node()));
+  keep_only(given.node(), given_keys);
+  for (const char* key : {"cluster=null", "run_dir=null", "network.listen=null"})
+    config::assign(given, key);
+  return {job, given};
+}
+
+std::string script_name(const std::vector<std::string>& command) {
+  for (const std::string& word : command) {
+    if (word.ends_with(".py")) return word;
+  }
+  return command.front();
+}
+
+}  // namespace easgd::cli

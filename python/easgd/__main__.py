@@ -1,0 +1,3 @@
+from easgd._programs import easgd
+
+easgd()

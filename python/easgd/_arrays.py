@@ -1,0 +1,96 @@
+"""A worker whose weights are NumPy arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from easgd._job import JobOptions
+from easgd._member import Member
+from easgd._native import InputError, Policy, VariableRegistry
+from easgd._replica import Arena, Replica, view
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Arrays = Mapping[str, npt.NDArray[np.floating[Any]]]
+
+
+class _ArrayReplica(Replica):
+    def __init__(
+        self, arrays: Arrays, registry: VariableRegistry, on_reset: Callable[[], None] | None
+    ) -> None:
+        for name, array in arrays.items():
+            if (
+                not isinstance(array, np.ndarray)
+                or array.dtype not in (np.float32, np.float64)
+                or not array.flags.writeable
+            ):
+                raise InputError(f"{name} must be a writable NumPy array of float32 or float64")
+            registry.get_variable(name, array.shape)
+        for variable in registry.variables:
+            if variable.name not in arrays:
+                raise InputError(f"the registry has {variable.name}, but there is no such array")
+        super().__init__(registry)
+        self._arrays = arrays
+        self._all = registry.variables
+        self._traded = [each for each in self._all if each.policy is not Policy.FROZEN]
+        self._on_reset = on_reset
+
+    def fetch_weights(self) -> None:
+        for variable in self._all:
+            view(self.weights, variable)[...] = self._arrays[variable.name]
+
+    def store_weights(self) -> None:
+        for variable in self._all:
+            self._arrays[variable.name][...] = view(self.weights, variable)
+
+    def take_snapshot(self) -> None:
+        for variable in self._traded:
+            view(self.staging, variable)[...] = self._arrays[variable.name]
+
+    def subtract_staging(self) -> None:
+        for variable in self._traded:
+            self._arrays[variable.name][...] -= view(self.staging, variable)
+
+    def reset_state(self) -> None:
+        if self._on_reset:
+            self._on_reset()
+
+
+class Worker(Member):
+    """Trades named arrays with a job's center. Move them as you like, and then call `step`.
+
+    The arrays are looked up in the mapping each time, and changed in place. `registry` may declare
+    some of them with another `Policy`. `on_reset` is called when they have diverged and are about
+    to be replaced by the center.
+    """
+
+    def __init__(
+        self,
+        arrays: Arrays,
+        registry: VariableRegistry | None = None,
+        *,
+        on_reset: Callable[[], None] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        super().__init__(_ArrayReplica(arrays, registry or VariableRegistry(), on_reset), options)
+
+    def step(self, learning_rate: float = math.nan) -> None:
+        """Counts a step, and trades when that is due. The rate is only for the run's metrics."""
+        self._before_step()
+        self._after_step(learning_rate)
+
+    def center(self) -> dict[str, Arena]:
+        """A copy of the center as it is now."""
+        arena = self._center_arena()
+        return {each.name: view(arena, each).copy() for each in self._replica.registry.variables}
+
+    def center_devices(self) -> dict[str, list[str]]:
+        """Where each variable's center lives."""
+        variables = self._replica.registry.variables
+        return {each.name: self._session.center_devices(i) for i, each in enumerate(variables)}

@@ -1,0 +1,169 @@
+"""A training loop's life in a job, whichever framework holds its weights."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import re
+import sys
+from types import TracebackType
+from typing import TYPE_CHECKING, SupportsFloat, TypeVar
+
+from easgd import _native
+from easgd._job import JobOptions, find_job, role_in
+from easgd._replica import Arena, Replica
+
+if TYPE_CHECKING:
+    _Self = TypeVar("_Self", bound="Member")
+
+_OUR_FIGURES = {"kind", "time", "steps", "samples", "wire_bytes", "train_seconds"}
+
+
+class JobEnded(SystemExit):
+    """There is nothing more for this process to do. Uncaught, it exits with the job's code."""
+
+
+class Member:
+    """Joins a job, and gives the replica the center's weights. The chief's are the first center.
+
+    In a server or a dedicated chief, it does that task's work and then raises `JobEnded`.
+    """
+
+    def __init__(self, replica: Replica, options: JobOptions) -> None:
+        job = find_job(options)
+        self.role = role_in(job)
+        self._replica = replica
+        self._owner = os.getpid()
+        self._code: int | None = None
+        self._running = False
+        self._session = _native.Session(job, replica.registry, replica, replica.threads)
+        atexit.register(self._finish_at_exit)
+        try:
+            self._running = self._session.running()
+        except BaseException as failure:
+            self._end_because(failure)
+            raise
+        if job.rank is None:
+            self.finish()
+            raise JobEnded(0)
+
+    @property
+    def running(self) -> bool:
+        """False once the job has met its budget of `steps`, or was stopped."""
+        return self._running
+
+    @property
+    def rank(self) -> int:
+        return self.role.rank
+
+    @property
+    def is_chief(self) -> bool:
+        return self._session.is_chief
+
+    @property
+    def steps(self) -> int:
+        """This rank's, since the job was last started, those of earlier processes included."""
+        return self._session.steps
+
+    @property
+    def job_steps(self) -> int:
+        """Those of all workers in the whole run, as of a moment ago."""
+        return self._session.job_steps
+
+    @property
+    def exchanges(self) -> int:
+        return self._session.exchanges
+
+    @property
+    def moving_rate(self) -> float:
+        return self._session.moving_rate
+
+    def record_loss(self, loss: SupportsFloat, accuracy: SupportsFloat = math.nan) -> None:
+        """A batch's, for the job's progress. One that is not finite restarts from the center."""
+        self._session.add_loss(float(loss), float(accuracy))
+
+    def report(self, **scores: SupportsFloat) -> None:
+        """Scores of the center, for the run's metrics and for sweeps. Only rank 0's are kept."""
+        for name in scores:
+            if name in _OUR_FIGURES or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} cannot be the name of a score")
+        self._session.report([(name, float(value)) for name, value in scores.items()])
+
+    def finish(self) -> None:
+        """Waits for the other workers and the last checkpoint, and takes the last center.
+
+        It happens by itself when the program ends. Raises `JobEnded` if the job was stopped.
+        """
+        if code := self._conclude():
+            raise JobEnded(code)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        failure: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if failure is None:
+            self.finish()
+        else:
+            self._end_because(failure)
+
+    def _before_step(self) -> None:
+        if not self._running:
+            raise JobEnded(self._conclude())
+
+    def _after_step(self, learning_rate: float) -> None:
+        try:
+            self._running = self._session.step(learning_rate)
+        except Exception as failure:
+            self._end_because(failure)
+            raise
+
+    def _center_arena(self) -> Arena:
+        if self._code is not None:
+            return self._replica.weights
+        arena = self._replica.new_arena()
+        self._session.pull_center(arena)
+        return arena
+
+    def _conclude(self) -> int:
+        if self._code is None:
+            self._running = False
+            try:
+                self._code = self._session.finish()
+            except Exception as failure:
+                self._end_because(failure)
+                raise
+            atexit.unregister(self._finish_at_exit)
+        return self._code
+
+    def _end_because(self, failure: BaseException) -> None:
+        if isinstance(failure, KeyboardInterrupt) or (
+            isinstance(failure, SystemExit) and not failure.code
+        ):
+            self._conclude()
+        elif self._code is None:
+            self._running = False
+            self._code = getattr(failure, "exit_code", 1)
+            self._session.abandon(ascii(failure))
+            atexit.unregister(self._finish_at_exit)
+
+    def _finish_at_exit(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        try:
+            if uncaught is not None:
+                return self._end_because(uncaught)
+            code = self._conclude()
+        except _native.Error as failure:
+            print(f"easgd: error: {failure}", file=sys.stderr)
+            code = failure.exit_code
+        if code != 0:  # No other way is left to tell a scheduler that the job is not done.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)

@@ -1,0 +1,51 @@
+"""What the C++ client asks of weights that Python owns."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import numpy.typing as npt
+
+from easgd._native import Variable, VariableRegistry
+
+Arena = npt.NDArray[np.float32]
+
+
+def view(arena: Arena, variable: Variable) -> Arena:
+    return arena[variable.offset : variable.offset + variable.size].reshape(variable.shape)
+
+
+class Replica(ABC):
+    """Moves weights to and from two arenas of float32 on the host. It holds no rule of its own."""
+
+    def __init__(self, registry: VariableRegistry) -> None:
+        self.registry = registry
+        self.weights = self.new_arena()
+        self.staging = self.new_arena()
+        self.threads = 1
+        """That a step uses on the CPU; 0 if it runs on a GPU."""
+
+    def new_arena(self) -> Arena:
+        return np.zeros(self.registry.arena_size, np.float32)
+
+    @abstractmethod
+    def fetch_weights(self) -> None:
+        """Copies every variable into `weights`."""
+
+    @abstractmethod
+    def store_weights(self) -> None:
+        """Copies `weights` into every variable."""
+
+    @abstractmethod
+    def take_snapshot(self) -> None:
+        """Starts to copy the variables that are not frozen into `staging`."""
+
+    def snapshot_arrived(self, wait: bool) -> bool:
+        return True
+
+    @abstractmethod
+    def subtract_staging(self) -> None:
+        """From the variables that are not frozen."""
+
+    @abstractmethod
+    def reset_state(self) -> None:
+        """Makes the optimizer forget what it has learnt, because the weights have diverged."""

@@ -1,0 +1,205 @@
+"""A PyTorch module's tensors, as a replica."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from easgd._native import Error, InputError, Policy, Variable, VariableRegistry
+from easgd._replica import Arena, Replica, view
+
+_WEIGHT_LIMIT = 1e12
+
+
+@dataclass
+class Entry:
+    variable: Variable
+    owner: nn.Module
+    attribute: str
+    device: torch.device
+    dtype: torch.dtype
+    parameter: torch.Tensor | None
+    """The object that the optimizer moves. A buffer's may be replaced."""
+    remainder: torch.Tensor | None = None
+    """What 16 bits cannot hold of the weight. Without it, small pulls would round to nothing."""
+
+    def tensor(self) -> torch.Tensor:
+        found: torch.Tensor = getattr(self.owner, self.attribute)
+        if (
+            (found.device, found.dtype) != (self.device, self.dtype)
+            or (self.parameter is not None and found is not self.parameter)
+            or list(found.shape) != self.variable.shape
+        ):
+            raise Error(
+                f"{self.variable.name} was moved, cast or replaced after the optimizer was "
+                "wrapped; call model.to() and the like first"
+            )
+        return found
+
+
+def _check_is_plain(name: str, tensor: torch.Tensor) -> None:
+    kinds = {kind.__name__ for kind in type(tensor).__mro__}
+    if (
+        kinds & {"DTensor", "ShardedTensor", "FlatParameter"}
+        or hasattr(tensor, "_fsdp_flattened")
+        or hasattr(tensor, "ds_id")
+    ):
+        raise InputError(f"{name} is sharded, but each easgd worker must hold the whole model")
+    if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        raise InputError(f"{name} has no values yet; load them, or run a batch, before wrapping")
+    if tensor.layout != torch.strided or tensor.is_complex():
+        raise InputError(f"{name} is sparse or complex, but the center holds dense real numbers")
+
+
+def _shared_tensors(model: nn.Module) -> Iterator[tuple[str, torch.Tensor, bool]]:
+    """Each once, however it is tied, and whether it is a parameter."""
+    saved = model.state_dict(keep_vars=True).keys()
+    parameters = [(name, tensor, True) for name, tensor in model.named_parameters()]
+    buffers = [(name, tensor, False) for name, tensor in model.named_buffers() if name in saved]
+    for name, tensor, is_parameter in (*parameters, *buffers):
+        _check_is_plain(name, tensor)
+        if not tensor.is_floating_point() or tensor.numel() == 0:
+            continue
+        # A buffer with infinities is a mask, which is the same everywhere.
+        if is_parameter or bool(tensor.float().abs().max() <= _WEIGHT_LIMIT):
+            yield name, tensor, is_parameter
+
+
+class TensorReplica(Replica):
+    def __init__(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, trade_frozen: bool
+    ) -> None:
+        registry = VariableRegistry()
+        self.entries = []
+        for name, tensor, is_parameter in _shared_tensors(model):
+            moves = tensor.requires_grad or trade_frozen
+            policy = (
+                Policy.AVERAGED if not is_parameter else Policy.ELASTIC if moves else Policy.FROZEN
+            )
+            path, _, attribute = name.rpartition(".")
+            variable = registry.get_variable(name, list(tensor.shape), policy)
+            entry = Entry(
+                variable,
+                model.get_submodule(path),
+                attribute,
+                tensor.device,
+                tensor.dtype,
+                tensor if is_parameter else None,
+            )
+            if tensor.element_size() < 4 and policy is not Policy.FROZEN:
+                entry.remainder = torch.zeros_like(tensor, dtype=torch.float32)
+            self.entries.append(entry)
+        super().__init__(registry)
+        self._optimizer = optimizer
+        self._starts_empty = not optimizer.state
+        self._traded = [each for each in self.entries if each.variable.policy is not Policy.FROZEN]
+        self._frozen = [each for each in self.entries if each.variable.policy is Policy.FROZEN]
+        if not any(each.parameter is not None for each in self._traded):
+            raise InputError("the model has no parameter that requires a gradient")
+        self.check_groups(optimizer.param_groups)
+
+        # Copies to and from GPUs go through pinned memory, on the caller's current streams.
+        gpus = {each.device for each in self._traded if each.device.type == "cuda"}
+        self._events = {gpu: torch.cuda.Event() for gpu in gpus}
+        staging = (
+            torch.zeros(registry.arena_size, pin_memory=True)
+            if gpus
+            else torch.from_numpy(self.staging)
+        )
+        self.staging = staging.numpy()
+        self._staged = [
+            staging.narrow(0, each.variable.offset, each.variable.size).view(each.variable.shape)
+            for each in self._traded
+        ]
+        self.threads = torch.get_num_threads() if self._traded[0].device.type == "cpu" else 0
+
+    def check_groups(self, groups: list[dict[str, list[torch.Tensor]]]) -> None:
+        ours = {id(each.parameter) for each in self.entries}
+        for group in groups:
+            if any(
+                id(each) not in ours and each.requires_grad and each.numel()
+                for each in group["params"]
+            ):
+                raise InputError(
+                    "the optimizer has a parameter that the model lacks, and that would never be "
+                    "traded; pass a module that holds them all, such as an nn.ModuleList"
+                )
+
+    def check_unmoved(self) -> None:
+        """A glance, for every step. Each exchange looks at all."""
+        self.entries[0].tensor()
+
+    @torch.no_grad()
+    def fetch_weights(self) -> None:
+        for entry in self.entries:
+            exact = entry.tensor() if entry.remainder is None else entry.tensor() + entry.remainder
+            torch.from_numpy(view(self.weights, entry.variable)).copy_(exact)
+
+    @torch.no_grad()
+    def store_weights(self) -> None:
+        for entry in self.entries:
+            center = torch.from_numpy(view(self.weights, entry.variable))
+            if entry.remainder is None:
+                entry.tensor().copy_(center)
+            else:
+                self._round_into(entry, entry.remainder.copy_(center))
+
+    @staticmethod
+    def _round_into(entry: Entry, exact: torch.Tensor) -> None:
+        exact.sub_(entry.tensor().copy_(exact))
+
+    @torch.no_grad()
+    def take_snapshot(self) -> None:
+        for entry in self._frozen:
+            if entry.tensor().requires_grad:
+                raise Error(
+                    f"{entry.variable.name} was frozen when the optimizer was wrapped, so it is "
+                    "not traded; to unfreeze it later, pass trade_frozen=True"
+                )
+        for gpu, event in self._events.items():
+            torch.cuda.current_stream(gpu).wait_event(event)
+        for entry, staged in zip(self._traded, self._staged, strict=True):
+            exact = entry.tensor() if entry.remainder is None else entry.tensor() + entry.remainder
+            staged.copy_(exact, non_blocking=entry.device in self._events)
+        self._mark_streams()
+
+    def _mark_streams(self) -> None:
+        for gpu, event in self._events.items():
+            event.record(torch.cuda.current_stream(gpu))
+
+    def snapshot_arrived(self, wait: bool) -> bool:
+        for event in self._events.values() if wait else ():
+            event.synchronize()
+        return all(event.query() for event in self._events.values())
+
+    @torch.no_grad()
+    def subtract_staging(self) -> None:
+        for entry, staged in zip(self._traded, self._staged, strict=True):
+            pull = staged.to(entry.device, non_blocking=entry.device in self._events)
+            if entry.remainder is None:
+                entry.tensor().sub_(pull)
+            else:
+                self._round_into(entry, entry.remainder.sub_(pull).add_(entry.tensor()))
+        self._mark_streams()
+
+    def reset_state(self) -> None:
+        if self._starts_empty:
+            self._optimizer.state.clear()
+        for state in self._optimizer.state.values():
+            for value in state.values():
+                if isinstance(value, torch.Tensor):
+                    value.zero_()
+
+    @torch.no_grad()
+    def copy_into(self, arena: Arena, model: nn.Module | None) -> None:
+        """Into another model of the same kind, or else this one."""
+        theirs = model.state_dict(keep_vars=True) if model is not None else {}
+        for entry in self.entries:
+            name = entry.variable.name
+            target = entry.tensor() if model is None else theirs.get(name)
+            if target is None or list(target.shape) != entry.variable.shape:
+                raise InputError(f"that model has no {name} of shape {entry.variable.shape}")
+            target.copy_(torch.from_numpy(view(arena, entry.variable)))

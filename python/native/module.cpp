@@ -1,0 +1,155 @@
+#include <nanobind/operators.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "easgd/base/text.h"
+#include "easgd/cluster/sources.h"
+#include "easgd/config/document.h"
+#include "python/native/session.h"
+
+namespace easgd::python {
+namespace {
+
+namespace nb = nanobind;
+using Jobs = std::map<std::string, std::vector<std::string>>;
+
+void bind_errors(nb::module_& module) {
+  static PyObject* const error =
+      nb::exception<Error>(module, "Error", PyExc_RuntimeError).inc_ref().ptr();
+  static PyObject* const input_error = PyErr_NewException(
+      "easgd.InputError", nb::make_tuple(nb::handle(error), nb::handle(PyExc_ValueError)).ptr(),
+      nullptr);
+  module.attr("InputError") = nb::handle(input_error);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*unused*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& failure) {
+      const nb::handle kind(failure.code() == ExitCode::kBadInput ? input_error : error);
+      const nb::object raised = kind(nb::bytes(failure.what()).attr("decode")("utf-8", "replace"));
+      raised.attr("exit_code") = static_cast<int>(failure.code());
+      PyErr_SetObject(kind.ptr(), raised.ptr());
+    }
+  });
+}
+
+void bind_cluster(nb::module_& module) {
+  nb::class_<DeviceSpec>(module, "DeviceSpec")
+      .def(
+          "__init__",
+          [](DeviceSpec* self, std::string_view text) {
+            new (self) DeviceSpec(DeviceSpec::parse(text));
+          },
+          nb::arg("text") = "")
+      .def_ro("job", &DeviceSpec::job)
+      .def_ro("replica", &DeviceSpec::replica)
+      .def_ro("task", &DeviceSpec::task)
+      .def_ro("device_type", &DeviceSpec::device_type)
+      .def_ro("device_index", &DeviceSpec::device_index)
+      .def("merged_with", &DeviceSpec::merged_with)
+      .def("__eq__", &DeviceSpec::operator==, nb::is_operator())
+      .def("__hash__", [](const DeviceSpec& self) { return nb::hash(nb::cast(self.to_string())); })
+      .def("__str__", &DeviceSpec::to_string)
+      .def("__repr__",
+           [](const DeviceSpec& self) { return "DeviceSpec('" + self.to_string() + "')"; });
+
+  nb::class_<ClusterSpec>(module, "ClusterSpec")
+      .def(
+          "__init__",
+          [](ClusterSpec* self, const Jobs& jobs) {
+            ClusterSpec cluster;
+            for (const auto& [job, addresses] : jobs)
+              cluster.add_job(job, parse_addresses(join(addresses, ",")));
+            new (self) ClusterSpec(cluster);
+          },
+          nb::arg("jobs"))
+      .def_prop_ro("jobs", &ClusterSpec::jobs)
+      .def("addresses", addresses_of, nb::arg("job"))
+      .def("parse_device", &ClusterSpec::parse_device)
+      .def("__repr__",
+           [](const ClusterSpec& self) { return "ClusterSpec(" + cluster_json(self) + ")"; });
+}
+
+void bind_variables(nb::module_& module) {
+  nb::enum_<Policy>(module, "Policy")
+      .value("ELASTIC", Policy::kElastic)
+      .value("AVERAGED", Policy::kAveraged)
+      .value("FROZEN", Policy::kFrozen);
+  nb::class_<Variable>(module, "Variable")
+      .def_ro("name", &Variable::name)
+      .def_ro("shape", &Variable::shape)
+      .def_ro("offset", &Variable::offset)
+      .def_ro("size", &Variable::size)
+      .def_ro("local_device", &Variable::local_device)
+      .def_prop_ro("policy", [](const Variable& self) { return self.options.policy; });
+  nb::class_<VariableRegistry>(module, "VariableRegistry")
+      .def(nb::init<DeviceSpec>(), nb::arg("local_device") = DeviceSpec())
+      .def(
+          "get_variable",
+          [](VariableRegistry& self, const std::string& name, const Shape& shape, Policy policy) {
+            return self.get_variable(name, shape, {.policy = policy});
+          },
+          nb::arg("name"), nb::arg("shape"), nb::arg("policy") = Policy::kElastic)
+      .def_prop_ro("variables", &VariableRegistry::variables, nb::rv_policy::copy)
+      .def_prop_ro("arena_size", &VariableRegistry::arena_size);
+}
+
+Job find_job(const std::optional<std::string>& path, const std::vector<std::string>& assignments,
+             const ClusterSpec& cluster, const std::optional<std::pair<std::string, int>>& task) {
+  Options config = Options::parse("train: {batch_size: 1}");
+  if (path) config::overlay(config.node(), config::load(*path).node());
+  for (const std::string& assignment : assignments)
+    config::assign(config, assignment, {"an argument", {}});
+  return task::guest_job(config, cluster,
+                         task ? std::optional(Task{task->first, task->second}) : std::nullopt);
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Job>(module, "Job")
+      .def_prop_ro("job_name", [](const Job& self) { return self.task.job; })
+      .def_prop_ro("task_index", [](const Job& self) { return self.task.index; })
+      .def_prop_ro("rank", [](const Job& self) { return self.roles.rank_of(self.task); })
+      .def_prop_ro("workers", [](const Job& self) { return self.roles.trainer_count(); })
+      .def_prop_ro("is_chief", [](const Job& self) { return self.task == self.roles.chief; })
+      .def_prop_ro("seed", [](const Job& self) { return self.settings.train.seed; })
+      .def_prop_ro("run_dir", [](const Job& self) { return self.settings.run_dir; })
+      .def_prop_ro("config_json",
+                   [](const Job& self) { return config::to_json(self.config.node()); })
+      .def_ro("cluster", &Job::cluster);
+  module.def("find_job", find_job, nb::arg("path").none(), nb::arg("assignments"),
+             nb::arg("cluster"), nb::arg("task").none());
+
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const Job&, const VariableRegistry&, nb::object, int>())
+      .def("running", &Session::running)
+      .def("step", &Session::step)
+      .def("add_loss", &Session::add_loss)
+      .def("finish", &Session::finish)
+      .def("abandon", &Session::abandon)
+      .def("pull_center", &Session::pull_center, nb::arg().noconvert())
+      .def("report", &Session::report)
+      .def("center_devices",
+           [](const Session& self, std::size_t index) {
+             return self.plan().layout().center_devices(index);
+           })
+      .def_prop_ro("moving_rate", [](const Session& self) { return self.plan().moving_rate(); })
+      .def_prop_ro("is_chief", [](Session& self) { return self.guest().is_chief(); })
+      .def_prop_ro("steps", [](Session& self) { return self.guest().own_work().steps; })
+      .def_prop_ro("exchanges", [](Session& self) { return self.guest().own_work().exchanges; })
+      .def_prop_ro("job_steps", [](Session& self) { return self.guest().job_work().steps; });
+}
+
+}  // namespace
+}  // namespace easgd::python
+
+NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = easgd::split(easgd::version_line(), ' ').back();
+  easgd::python::bind_errors(module);
+  easgd::python::bind_cluster(module);
+  easgd::python::bind_variables(module);
+  easgd::python::bind_session(module);
+}

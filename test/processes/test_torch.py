@@ -1,0 +1,180 @@
+"""The PyTorch wrapper."""
+
+import copy
+import os
+import signal
+import sys
+
+import pytest
+from conftest import ROOT, tensors, wait_for
+
+import easgd
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+from easgd.torch import ElasticAverageOptimizer  # noqa: E402
+
+BLOCKING = {"communication_period": 3, "moving_rate": 0.25, "overlap": False}
+
+
+def small_net():
+    torch.manual_seed(0)
+    net = nn.Sequential(
+        nn.Conv2d(2, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.Flatten(),
+        nn.Linear(16, 16),
+        nn.Tanh(),
+        nn.Linear(16, 16),
+    )
+    net[5].weight = net[3].weight
+    net[0].bias.requires_grad = False
+    return net.to(memory_format=torch.channels_last)
+
+
+def train_step(net, optimizer, seed):
+    inputs = torch.randn(8, 2, 4, 4, generator=torch.Generator().manual_seed(seed))
+    optimizer.zero_grad()
+    net(inputs).square().mean().backward()
+    nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+    optimizer.step()
+
+
+def grouped(net):
+    rest = [each for name, each in net.named_parameters() if not name.startswith("0.")]
+    return torch.optim.Adagrad([{"params": net[0].parameters(), "lr": 0.02}, {"params": rest}], 0.1)
+
+
+def floats(net):
+    found = dict(net.named_parameters()) | dict(net.named_buffers())
+    return {name: each.detach() for name, each in found.items() if each.is_floating_point()}
+
+
+def exchange(net, center):
+    for name, values in floats(net).items():
+        pull = 0.25 * (values - center[name])
+        center[name] += pull
+        values -= pull
+
+
+@pytest.mark.filterwarnings("error:.*lr_scheduler")
+def test_it_matches_easgd_written_in_pytorch_step_for_step():
+    ours, theirs = small_net(), small_net()
+    center = copy.deepcopy(floats(theirs))
+    with ElasticAverageOptimizer(grouped(ours), ours, **BLOCKING) as wrapped:
+        pairs = [(ours, wrapped), (theirs, grouped(theirs))]
+        schedules = [torch.optim.lr_scheduler.StepLR(each, 5, 0.5) for _, each in pairs]
+        for step in range(1, 22):
+            for (net, optimizer), schedule in zip(pairs, schedules, strict=True):
+                train_step(net, optimizer, step)
+                schedule.step()
+            if step % 3 == 0:
+                exchange(theirs, center)
+            if step == 10:
+                wrapped.load_state_dict(copy.deepcopy(wrapped.state_dict()))
+            with wrapped.center():
+                torch.testing.assert_close(floats(ours), center)
+            torch.testing.assert_close(floats(ours), floats(theirs))
+        assert (
+            isinstance(wrapped, torch.optim.Optimizer) and wrapped.param_groups[1]["lr"] == 0.1 / 16
+        )
+    torch.testing.assert_close(floats(ours), center)
+    assert ours[0].weight.is_contiguous(memory_format=torch.channels_last)
+    wrapped.load_center(theirs)
+    torch.testing.assert_close(floats(theirs), center)
+
+
+def test_two_workers_match_it_too(lab):
+    lab.script(
+        f"""
+        import sys, easgd
+        sys.path.append({os.path.dirname(__file__)!r})
+        from test_torch import *
+        net = small_net()
+        wrapped = ElasticAverageOptimizer(grouped(net), net, **BLOCKING)
+        while wrapped.running:
+            train_step(net, wrapped, 100 * wrapped.rank + wrapped.steps)
+        """,
+        "--ps=2",
+        "--set=train={steps: 24, deterministic: true}",
+    ).finish()
+    nets = [small_net(), small_net()]
+    optimizers, center = [grouped(net) for net in nets], copy.deepcopy(floats(nets[0]))
+    for step in range(12):
+        for rank, net in enumerate(nets):
+            train_step(net, optimizers[rank], 100 * rank + step)
+            if step % 3 == 2:
+                exchange(net, center)
+    saved = {
+        name: torch.tensor(each)
+        for name, each in tensors(lab.run_dir / "model.safetensors").items()
+    }
+    torch.testing.assert_close(saved, center, check_stride=False)
+
+
+def test_pulls_too_small_for_bf16_are_not_lost():
+    net = nn.Linear(1, 1, bias=False).to(torch.bfloat16)
+    nn.init.ones_(net.weight)
+    options = {"communication_period": 1, "moving_rate": 0.001, "overlap": False}
+    with ElasticAverageOptimizer(torch.optim.SGD(net.parameters(), 1), net, **options) as wrapped:
+        nn.init.constant_(net.weight, 2)
+        for _ in range(300):
+            wrapped.step()
+        assert net.weight.item() == pytest.approx(1.5 + 0.5 * 0.998**300, abs=0.005)
+
+
+def test_autocast_and_closures():
+    net = nn.Linear(4, 1)
+
+    def closure():
+        wrapped.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = (net(torch.eye(4)).float() - 1).square().mean()
+        loss.backward()
+        wrapped.record_loss(loss)
+        return loss
+
+    with ElasticAverageOptimizer(torch.optim.SGD(net.parameters(), 0.3), net) as wrapped:
+        assert [wrapped.step(closure).item() for _ in range(200)][-1] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda net: net.double(), "moved, cast or replaced"),
+        (lambda net: setattr(net[3], "bias", nn.Parameter(torch.zeros(16))), "3.bias was moved"),
+        (lambda net: net[0].bias.requires_grad_(), "trade_frozen=True"),
+    ],
+)
+def test_a_model_that_changes_after_wrapping_is_refused(change, words):
+    net = small_net()
+    with (
+        pytest.raises(easgd.Error, match=words),
+        ElasticAverageOptimizer(grouped(net), net, communication_period=1) as wrapped,
+    ):
+        change(net)
+        wrapped.step()
+
+
+def test_what_cannot_be_traded_is_refused():
+    sharded, stranger = nn.Linear(2, 2), nn.Linear(2, 2)
+    sharded.weight._fsdp_flattened = True
+    for net, parameters, words in [
+        (sharded, sharded.parameters(), "weight is sharded"),
+        (nn.LazyLinear(2), stranger.parameters(), "no values yet"),
+        (nn.Linear(2, 2), stranger.parameters(), "the model lacks"),
+    ]:
+        with pytest.raises(easgd.InputError, match=words):
+            ElasticAverageOptimizer(torch.optim.SGD(parameters, 1), net)
+
+
+@pytest.mark.skipif("EASGD_SLOW" not in os.environ, reason="takes a minute; set EASGD_SLOW")
+def test_the_example_outlives_a_server(lab):
+    example = ROOT / "examples" / "torch_fashion.py"
+    job = lab.start("easgd", "train", "--ps=2", "--run-dir=run", "--", sys.executable, example)
+    lab.wait_until_training()
+    wait_for(lambda: lab.metrics("train") and lab.metrics("train")[-1]["steps"] > 2000)
+    os.kill(job.child("easgd-ps", 1), signal.SIGKILL)
+    assert "restarting it" in job.finish()
+    print(lab.summary()["eval"])
+    assert lab.summary()["eval"]["accuracy"] > 0.87
