@@ -23,6 +23,29 @@ std::string program_path(const std::string& program) {
       fmt::format("cannot run {}: {}; it belongs beside easgd", path, describe_errno(errno)));
 }
 
+void become(const Launch& launch) {
+  for (const std::string& variable : launch.environment) {
+    const std::size_t equals = variable.find('=');
+    ::setenv(variable.substr(0, equals).c_str(), variable.c_str() + equals + 1, 1);
+  }
+  std::vector<const char*> argv;
+  for (const std::string& argument : launch.command) argv.push_back(argument.c_str());
+  argv.push_back(nullptr);
+  ::execvp(argv.front(), const_cast<char* const*>(argv.data()));
+  throw Error(fmt::format("cannot run {}: {}", launch.command.front(), describe_errno(errno)));
+}
+
+std::vector<std::string> passed_on(const Flags& flags, const std::vector<Flag>& which) {
+  std::vector<std::string> arguments;
+  for (const Flag& flag : which) {
+    if (flag.value.empty() && flags.has(flag.name)) arguments.push_back("--" + flag.name);
+    if (flag.value.empty()) continue;
+    for (const std::string& value : flags.texts(flag.name))
+      arguments.push_back("--" + flag.name + "=" + value);
+  }
+  return arguments;
+}
+
 // If it was inherited as ignored, exits could not be collected.
 Children::Children() { std::signal(SIGCHLD, SIG_DFL); }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "easgd/base/file.h"
+#include "easgd/config/flags.h"
 
 namespace easgd::cli {
 
@@ -22,6 +23,11 @@ struct Launch {
   /// The user's own program, whose lines do not name it, and which may work on after the job.
   bool is_foreign = false;
 };
+
+/// Replaces this process. Throws Error if it cannot.
+[[noreturn]] void become(const Launch& launch);
+/// The arguments that give another program those of these flags that were given.
+std::vector<std::string> passed_on(const Flags& flags, const std::vector<Flag>& which);
 
 /// Processes that cannot outlive their launcher. They get SIGTERM if it dies, and SIGKILL if this
 /// is destroyed first. Use it from the main thread only, because the first of those follows the

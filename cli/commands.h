@@ -12,6 +12,8 @@ struct Command {
 
 Command train_command();
 Command sweep_command();
+Command task_command();
+Command manifest_command();
 Command plan_command();
 Command status_command();
 Command eval_command();

@@ -1,5 +1,7 @@
 #include "cli/local_job.h"
 
+#include <fmt/core.h>
+
 namespace easgd::cli {
 
 std::vector<Flag> with_size_flags(std::vector<Flag> others) {
@@ -30,6 +32,33 @@ Job local_job(JobSize size, Options config, const ClusterSpec& described) {
   }
   const Roles roles({cluster}, false);
   return {config, settings, cluster, roles, roles.chief};
+}
+
+std::optional<std::uint64_t> budget_of(worker::Recipe& recipe) {
+  try {
+    return recipe.steps_left({});
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> warnings_of(worker::Recipe& recipe) {
+  constexpr std::uint64_t kFewExchanges = 20;
+  std::vector<std::string> lines = recipe.warnings();
+  const ElasticSettings& elastic = recipe.job().settings.elastic;
+  const std::size_t trainers = recipe.job().roles.trainer_count();
+  const auto steps = budget_of(recipe);
+  if (!steps || trainers == 0 || elastic.trades_only_once() || elastic.has_auto_period)
+    return lines;
+  const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
+  if (exchanges >= kFewExchanges) return lines;
+  lines.push_back(
+      fmt::format("the budget leaves each worker only {} steps and {} exchanges, too few for the "
+                  "center to catch up; it counts all "
+                  "workers together, so raise train.epochs or train.steps, or lower "
+                  "elastic.communication_period",
+                  *steps / trainers, exchanges));
+  return lines;
 }
 
 void check_before_launch(worker::Recipe& recipe) {

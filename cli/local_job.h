@@ -20,6 +20,11 @@ JobSize size_from_flags(const Flags& flags);
 /// leaves open is that of the `described` cluster, or else 1 server and 2 workers.
 Job local_job(JobSize size, Options config, const ClusterSpec& described);
 
+/// Unknown when it depends on data that is not on this machine.
+std::optional<std::uint64_t> budget_of(worker::Recipe& recipe);
+/// The recipe's own, and that of too few exchanges.
+std::vector<std::string> warnings_of(worker::Recipe& recipe);
+
 /// Finds here, once, what would otherwise stop every child with the same message.
 void check_before_launch(worker::Recipe& recipe);
 

@@ -19,7 +19,9 @@ using Json = nlohmann::ordered_json;
 
 Job planned_job(const Flags& flags) {
   Options config = load_config(flags);
-  const ClusterDescription described = find_cluster(flags, config, "worker");
+  ClusterDescription described = find_cluster(flags, config, "worker");
+  const bool keeps_size = !flags.has("workers") && (!flags.has("ps") || described.cluster.empty());
+  if (keeps_size && place_by_scheduler(flags, "", 1, described)) return make_job(config, described);
   const bool described_at_all =
       !described.cluster.empty() || described.partial || environment("TF_CONFIG");
   if (described_at_all && !flags.has("ps") && !flags.has("workers"))
@@ -28,34 +30,6 @@ Job planned_job(const Flags& flags) {
   job.task = described.task.value_or(job.roles.chief);
   job.address();  // Throws if the cluster lacks it.
   return job;
-}
-
-/// Unknown when it depends on data that is not on this machine.
-std::optional<std::uint64_t> budget_of(worker::Recipe& recipe) {
-  try {
-    return recipe.steps_left({});
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-std::vector<std::string> warnings_of(worker::Recipe& recipe) {
-  constexpr std::uint64_t kFewExchanges = 20;
-  std::vector<std::string> lines = recipe.warnings();
-  const ElasticSettings& elastic = recipe.job().settings.elastic;
-  const std::size_t trainers = recipe.job().roles.trainer_count();
-  const auto steps = budget_of(recipe);
-  if (!steps || trainers == 0 || elastic.trades_only_once() || elastic.has_auto_period)
-    return lines;
-  const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
-  if (exchanges >= kFewExchanges) return lines;
-  lines.push_back(
-      fmt::format("the budget leaves each worker only {} steps and {} exchanges, too few for the "
-                  "center to catch up; it counts all "
-                  "workers together, so raise train.epochs or train.steps, or lower "
-                  "elastic.communication_period",
-                  *steps / trainers, exchanges));
-  return lines;
 }
 
 /// At most, where tables are traded by rows: it counts no row as touched twice.

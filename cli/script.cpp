@@ -34,19 +34,28 @@ void check_program(const std::string& program) {
                   in_quotes(program), program.ends_with(".py") ? program : "train.py"));
 }
 
-ScriptJob script_job(JobSize size, Options config) {
-  const auto given_keys = config::flatten(config.node());
-  check_is_for_a_guest(config);
-  const Job job = local_job(size, config, read_cluster(config));
-  job.secret();
-  Options train = config.section("train");
+GivenSettings::GivenSettings(Options config)
+    : config_(std::move(config)), keys_(config::flatten(config_.node())) {
+  check_is_for_a_guest(config_);
+}
+
+Options GivenSettings::resolved() {
+  Options train = config_.section("train");
   if (train.has_section("init_from")) {
     train.section("init_from").path("path");
   } else if (train.has("init_from")) {
     train.path("init_from");
   }
-  Options given = Options::parse(config::to_yaml(config.node()));
-  keep_only(given.node(), given_keys);
+  Options given = Options::parse(config::to_yaml(config_.node()));
+  keep_only(given.node(), keys_);
+  return given;
+}
+
+ScriptJob script_job(JobSize size, Options config) {
+  GivenSettings settings(config);
+  const Job job = local_job(size, config, read_cluster(config));
+  job.secret();
+  Options given = settings.resolved();
   for (const char* key : {"cluster=null", "run_dir=null", "network.listen=null"})
     config::assign(given, key);
   return {job, given};

@@ -2,6 +2,7 @@
 
 // Jobs whose workers are the user's own program.
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,10 +13,21 @@ namespace easgd::cli {
 /// Throws InputError if it cannot be found.
 void check_program(const std::string& program);
 
+/// Only what the user gave. A default would override what the program itself asks for.
+class GivenSettings {
+ public:
+  /// Before anything has read the config. Throws InputError.
+  explicit GivenSettings(Options config);
+  /// After the job has, which makes its paths absolute.
+  Options resolved();
+
+ private:
+  Options config_;
+  std::map<std::string, std::string> keys_;
+};
+
 struct ScriptJob {
   Job job;
-  /// Only what the user gave, with its paths made absolute. A default here would override what the
-  /// program itself asks for.
   Options given;
 };
 

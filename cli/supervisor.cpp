@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <thread>
 
 #include "cli/onlooker.h"
 #include "easgd/base/process.h"
@@ -141,6 +142,26 @@ class Supervisor {
 };
 
 }  // namespace
+
+ExitCode keep_running(const Launch& launch, int max_restarts) {
+  catch_stop_signals();
+  Children children;
+  children.start(launch);
+  for (bool is_stopping = false;; std::this_thread::sleep_for(50ms)) {
+    if (stop_requested() && !std::exchange(is_stopping, true)) children.signal_all(SIGTERM);
+    const std::vector<Children::Exit> exits = children.reap();
+    for (const Children::Line& line : children.read_lines())
+      fmt::print(line.is_error ? stderr : stdout, "{}\n", line.text);
+    std::fflush(stdout);
+    if (exits.empty()) continue;
+    if (exits.front().signal == 0) return static_cast<ExitCode>(exits.front().code);
+    const Verdict verdict = verdict_on(exits.front());
+    if (verdict.failure.empty()) return verdict.code;
+    if (is_stopping || max_restarts-- == 0) throw Error(verdict.failure, verdict.code);
+    fmt::print(stderr, "{}; restarting it\n", verdict.failure);
+    children.start(launch);
+  }
+}
 
 Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
                   const Servers& first_server, int max_restarts, Console& console) {

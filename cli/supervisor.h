@@ -22,4 +22,7 @@ struct Verdict {
 Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
                   const Servers& first_server, int max_restarts, Console& console);
 
+/// Runs one process to its end, and starts it again if it is killed or crashes. Throws Error.
+ExitCode keep_running(const Launch& launch, int max_restarts);
+
 }  // namespace easgd::cli

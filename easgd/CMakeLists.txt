@@ -3,7 +3,7 @@ easgd_library(easgd_core
     base/file.cpp base/log.cpp base/process.cpp base/text.cpp
     client/center_view.cpp client/elastic_client.cpp client/shard_link.cpp client/shard_transfer.cpp
     cluster/address.cpp cluster/cluster_spec.cpp cluster/device_spec.cpp cluster/roles.cpp
-    cluster/sources.cpp cluster/tf_config.cpp
+    cluster/scheduler.cpp cluster/sources.cpp cluster/tf_config.cpp
     config/document.cpp config/elastic_settings.cpp config/flags.cpp config/job.cpp
     config/metrics_settings.cpp config/node.cpp config/options.cpp config/settings.cpp
     metrics/event_file.cpp metrics/gauges.cpp metrics/metrics_log.cpp metrics/progress.cpp

@@ -4,16 +4,22 @@
 #include <utility>
 
 #include "easgd/base/process.h"
+#include "easgd/cluster/scheduler.h"
 #include "easgd/config/document.h"
 #include "ps/server.h"
 
 namespace easgd::task {
 
 Job guest_job(Options config, const ClusterSpec& cluster, const std::optional<Task>& task) {
-  if (const auto path = environment("EASGD_CONFIG"))
-    config::overlay(config.node(), config::load(*path).node());
+  if (const auto given = environment("EASGD_CONFIG")) {
+    Options launchers =
+        given->starts_with('{') ? Options::parse(*given, "EASGD_CONFIG") : config::load(*given);
+    config::overlay(config.node(), launchers.node());
+  }
   check_is_for_a_guest(config);
-  Job job = make_own_job(config, find_cluster(config, cluster, task), "worker");
+  ClusterDescription described = find_cluster(config, cluster, task);
+  ask_scheduler({"worker"}, described);
+  Job job = make_own_job(config, described, "worker");
   job.accepts_changes = environment("EASGD_RESUME") == "1";
   if (job.task.job == "evaluator") {
     throw InputError(

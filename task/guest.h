@@ -8,8 +8,8 @@
 
 namespace easgd::task {
 
-/// The job of a program that has its own model and data. What `EASGD_CONFIG` names, as a launcher
-/// sets it, overrides `config`. Throws InputError.
+/// The job of a program that has its own model and data. `EASGD_CONFIG`, a launcher's file or
+/// JSON, overrides `config`. Throws InputError.
 Job guest_job(Options config, const ClusterSpec& cluster, const std::optional<Task>& task);
 
 class GuestPlan final : public worker::Plan {

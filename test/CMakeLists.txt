@@ -53,7 +53,7 @@ endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
               formats installed launcher model_files page peers plan plugins public_data resume
-              secrets serve status stopping sweep warm_start watching)
+              schedulers secrets serve status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data

@@ -43,20 +43,6 @@ std::vector<std::string> split_values(const std::string& text) {
   return values;
 }
 
-Axis axis_from_flag(const std::string& flag, const std::string& text) {
-  const std::size_t equals = text.find('=');
-  if (equals == std::string::npos) {
-    throw InputError(fmt::format("{} {}: write {}", flag, text,
-                                 flag == "--set"
-                                     ? "KEY=VALUE, such as train.epochs=3"
-                                     : "KEY=A,B,C, such as elastic.communication_period=1,4,16"));
-  }
-  const std::string rest = text.substr(equals + 1);
-  return {trimmed(text.substr(0, equals)),
-          flag == "--set" ? std::vector{rest} : split_values(rest),
-          {flag, {}}};
-}
-
 /// As `config::assign` takes it.
 std::string value_text(const Node& node) {
   const bool is_plain = node.kind == Node::Kind::kScalar && !node.scalar.empty() &&
@@ -146,6 +132,20 @@ void check_axes(const std::vector<Axis>& axes) {
 }
 
 }  // namespace
+
+Axis axis_from_flag(const std::string& flag, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) {
+    throw InputError(fmt::format("{} {}: write {}", flag, text,
+                                 flag == "--set"
+                                     ? "KEY=VALUE, such as train.epochs=3"
+                                     : "KEY=A,B,C, such as elastic.communication_period=1,4,16"));
+  }
+  const std::string rest = text.substr(equals + 1);
+  return {trimmed(text.substr(0, equals)),
+          flag == "--set" ? std::vector{rest} : split_values(rest),
+          {flag, {}}};
+}
 
 std::vector<Flag> sweep_flags() {
   std::vector<Flag> flags = with_size_flags(config_flags());

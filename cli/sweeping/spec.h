@@ -36,6 +36,9 @@ struct SweepSpec {
   std::vector<std::string> command;  ///< The user's own program, if any.
 };
 
+/// `KEY=A,B,C`, or under `--set` one value. Throws InputError.
+Axis axis_from_flag(const std::string& flag, const std::string& text);
+
 std::vector<Flag> sweep_flags();
 
 /// Throws InputError.

@@ -230,9 +230,10 @@ void emit(const Node& node, YAML::Emitter& out, bool json) {
 
 }  // namespace
 
-Options load(const std::string& path, const std::vector<std::string>& assignments) {
+Options load(const std::string& path, const std::vector<std::string>& assignments,
+             const std::optional<std::string>& folder) {
   const std::string found = file_exists(path) ? path : shipped_config(path).value_or(path);
-  const std::string file = absolute_path(found);
+  const std::string file = folder ? absolute_path(*folder) + "/" : absolute_path(found);
   Options root =
       parse_document(read_file(found, kMaxFileBytes), {found, file.substr(0, file.rfind('/') + 1)});
   for (const std::string& assignment : assignments) assign(root, assignment);

@@ -8,8 +8,10 @@
 
 namespace easgd::config {
 
-/// Reads a YAML or JSON file and applies `--set KEY=VALUE` assignments. Throws InputError.
-Options load(const std::string& path, const std::vector<std::string>& assignments = {});
+/// Reads a YAML or JSON file and applies `--set KEY=VALUE` assignments. The file's relative paths
+/// start at `folder`, or else at its own. Throws InputError.
+Options load(const std::string& path, const std::vector<std::string>& assignments = {},
+             const std::optional<std::string>& folder = std::nullopt);
 
 /// Applies one `KEY=VALUE`. In a dotted key, a list's item goes by its index or its `name`.
 void assign(Options& root, const std::string& assignment, const Origin& origin = {"--set", {}});

@@ -9,7 +9,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
-#include "easgd/cluster/sources.h"
+#include "easgd/cluster/scheduler.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
 #include "easgd/config/reading.h"
@@ -18,13 +18,6 @@
 
 namespace easgd {
 namespace {
-
-bool was_started_among_others() {
-  for (const char* size : {"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (parse_integer(environment(size).value_or("")) > 1) return true;
-  }
-  return parse_integer(environment("JOB_COMPLETION_INDEX").value_or("")) > 0;
-}
 
 std::size_t task_count(const ClusterSpec& cluster) {
   std::size_t count = 0;
@@ -145,6 +138,9 @@ std::vector<Flag> with_cluster_flags(std::vector<Flag> others) {
 
 std::vector<Flag> task_flags() {
   std::vector<Flag> flags = with_cluster_flags(run_flags());
+  flags.push_back({"ps", "N", "How many tasks are servers, where Slurm or MPI makes the cluster"});
+  flags.push_back({"port", "P", "The first port on each of their hosts; 8888 by default"});
+  flags.push_back({"paths-from", "DIR", "Where the config's relative paths start"});
   flags.push_back(
       {"listen", "HOST[:PORT]", "Where to listen, if not at the cluster's address for this task"});
   flags.push_back({"quiet", "", "Writes only warnings and errors to standard error"});
@@ -152,8 +148,10 @@ std::vector<Flag> task_flags() {
 }
 
 Options load_config(const Flags& flags) {
-  Options config =
-      config::load(flags.operands().empty() ? "/dev/null" : flags.operand(), flags.texts("set"));
+  Options config = config::load(flags.operands().empty() ? "/dev/null" : flags.operand(),
+                                flags.texts("set"), flags.text("paths-from"));
+  if (const auto listen = flags.text("listen"))
+    config::assign(config, "network.listen=" + config::json_text(*listen));
   if (const auto run_dir = flags.text("run-dir")) {
     config::Node& node = config.node().child("run_dir");
     node.kind = config::Node::Kind::kScalar;
@@ -199,6 +197,20 @@ ClusterDescription find_cluster(const Flags& flags, Options& config,
   return find_cluster(config, cluster_from_flags(flags), task_from_flags(flags, default_job));
 }
 
+bool place_by_scheduler(const Flags& flags, const std::string& default_job, int default_servers,
+                        ClusterDescription& described) {
+  Placing placing{flags.text("job-name").value_or(default_job), flags.has("job-name"),
+                  flags.integer("ps", 0, kMaxServers).value_or(default_servers)};
+  placing.first_port = flags.integer("port", 1, 65535).value_or(placing.first_port);
+  ClusterDescription placed = described;
+  // `--job-name` alone stands for that job's first task only if nobody knows better.
+  if (!flags.has("task-index") && !flags.has("task-id") && !environment("TF_CONFIG"))
+    placed.task.reset();
+  if (!ask_scheduler(placing, placed)) return false;
+  described = placed;
+  return true;
+}
+
 Job make_job(Options config, ClusterDescription described) {
   const Settings settings = read_settings(config, described.cluster);
   const Address any_port{"127.0.0.1", 0};
@@ -240,11 +252,6 @@ void check_is_for_a_guest(Options config) {
 
 Job make_own_job(const Options& config, ClusterDescription described,
                  const std::string& default_job) {
-  if (described.cluster.empty() && !described.partial && was_started_among_others()) {
-    throw InputError(
-        "this is one of several tasks that a scheduler has started, but no cluster is given, so "
-        "each would train alone; add `cluster` to the config, or set TF_CONFIG");
-  }
   if (!described.task && !described.cluster.empty() &&
       described.cluster.tasks(default_job).size() != 1) {
     throw InputError("say which task this is, with --task-index (and --job-name) or TF_CONFIG");
@@ -255,9 +262,9 @@ Job make_own_job(const Options& config, ClusterDescription described,
 
 Job join_job(const Flags& flags, const std::string& default_job) {
   Options config = load_config(flags);
-  if (const auto listen = flags.text("listen"))
-    config::assign(config, "network.listen='" + *listen + "'");
-  Job job = make_own_job(config, find_cluster(flags, config, default_job), default_job);
+  ClusterDescription described = find_cluster(flags, config, default_job);
+  place_by_scheduler(flags, default_job, 0, described);
+  Job job = make_own_job(config, described, default_job);
   job.accepts_changes = flags.has("resume");
   if ((job.task.job == "ps") != (default_job == "ps")) {
     throw InputError(fmt::format("{} is a task for {}", job.task.device().to_string(),

@@ -42,7 +42,7 @@ std::vector<Flag> with_cluster_flags(std::vector<Flag> others);
 /// All that `join_job` reads.
 std::vector<Flag> task_flags();
 
-/// The config that the operand names, with `--set` and `--run-dir` applied.
+/// The config that the operand names, with `--set` and the flags that stand for keys applied.
 Options load_config(const Flags& flags);
 
 /// The task that flags name; `job` stands in if they give only an index.
@@ -56,6 +56,11 @@ ClusterDescription find_cluster(Options& config, const ClusterSpec& given,
                                 const std::optional<Task>& task);
 ClusterDescription find_cluster(const Flags& flags, Options& config,
                                 const std::string& default_job);
+
+/// Completes that from a scheduler's environment, and says whether it did. An empty `default_job`
+/// is any.
+bool place_by_scheduler(const Flags& flags, const std::string& default_job, int default_servers,
+                        ClusterDescription& described);
 
 /// The job as the described task sees it, or else its chief. With no cluster it is a lone worker's.
 /// Throws InputError.

@@ -103,7 +103,7 @@ def test_kubeflows_dynamic_workers(lab, key, has_chief):
             },
             "where all the servers are",
         ),
-        ({"SLURM_STEP_NUM_TASKS": "4"}, "each would train alone"),
+        ({"PMI_SIZE": "4", "PMI_RANK": "0"}, "each would train alone"),
     ],
 )
 def test_a_task_never_trains_alone_by_accident(lab, env, words):

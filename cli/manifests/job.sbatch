@@ -1,0 +1,35 @@
+#!/bin/bash
+#SBATCH --job-name={name}
+#SBATCH --ntasks={tasks}
+#SBATCH --cpus-per-task={cpus}
+{resources}#SBATCH --output={name}-%j.log
+#SBATCH --open-mode=append
+#SBATCH --requeue
+#SBATCH --signal=TERM@120
+set -euo pipefail
+
+easgd={easgd}
+run_dir={run_dir}
+config={config}
+
+cd {folder}
+mkdir -p "$run_dir"
+printf %s "$config" >"$run_dir/submitted.yaml"
+{keygen}
+# The ports differ from job to job, since another may share a host.
+task=("$easgd" task "$run_dir/submitted.yaml" "--run-dir=$run_dir" --ps={servers} --max-restarts=3
+  "--port=$((10000 + SLURM_JOB_ID % 300 * 64))"{arguments})
+
+# Slurm signals this shell when it cancels, requeues or preempts the job, but not before its time
+# limit. The tasks save either way.
+ended_by_slurm=false
+trap 'ended_by_slurm=true' TERM
+code=0
+srun --export=ALL --kill-on-bad-exit=0 --wait=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  "${{task[@]}}" || code=$?
+
+# 143: the time limit is near. 200: a task stayed unreachable.
+if ! $ended_by_slurm && ((code == 143 || code == 200)) && ((${{SLURM_RESTART_COUNT:-0}} < 20)); then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$code"

@@ -1,0 +1,186 @@
+#include "cli/manifests/request.h"
+
+#include <fmt/core.h>
+#include <regex.h>
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <map>
+
+#include "cli/script.h"
+#include "easgd/base/log.h"
+#include "easgd/base/text.h"
+#include "easgd/config/document.h"
+
+namespace easgd::cli {
+namespace {
+
+/// What Kubernetes leaves of 63 letters, after a Katib trial's, a role's and a pod's suffixes.
+constexpr std::size_t kLongestName = 32;
+constexpr std::size_t kServerOverheadBytes = std::size_t{160} << 20U;
+
+/// The targets that a flag is for, if not all.
+const std::map<std::string, std::string>& flag_targets() {
+  static const std::map<std::string, std::string> targets{{"image", "tfjob jobs katib serve"},
+                                                          {"namespace", "tfjob jobs katib serve"},
+                                                          {"claim", "tfjob jobs katib serve"},
+                                                          {"mount", "tfjob jobs katib serve"},
+                                                          {"secret", "tfjob jobs katib"},
+                                                          {"storage", "tfjob jobs katib"},
+                                                          {"tensorboard", "tfjob jobs katib"},
+                                                          {"evaluator", "tfjob jobs"},
+                                                          {"vary", "katib"},
+                                                          {"time", "slurm"}};
+  return targets;
+}
+
+std::string read_target(const Flags& flags) {
+  const std::vector<std::string> targets{"tfjob", "jobs", "slurm", "katib", "serve"};
+  const std::string target = lower_case(flags.text("for").value_or(""));
+  if (std::count(targets.begin(), targets.end(), target) == 0)
+    throw InputError("say what the manifest is --for: " + join(targets));
+  for (const auto& [flag, fitting] : flag_targets()) {
+    // One command line may then serve every target.
+    if (flags.has(flag) && fitting.find(target) == std::string::npos)
+      log::warning(fmt::format("--{} means nothing --for {}", flag, target));
+  }
+  return target;
+}
+
+std::string name_from(const std::string& file) {
+  std::string name;
+  for (const unsigned char letter : lower_case(std::filesystem::path(file).stem().string())) {
+    if (std::islower(letter) != 0 || (std::isdigit(letter) != 0 && !name.empty())) {
+      name += static_cast<char>(letter);
+    } else if (!name.empty() && name.back() != '-') {
+      name += '-';
+    }
+  }
+  name.resize(std::min(name.size(), kLongestName));
+  if (name.ends_with('-')) name.pop_back();
+  return name.empty() ? "easgd" : name;
+}
+
+void check_model(const Job& planned, ManifestRequest& request) {
+  Job job = planned;
+  job.settings.placement.allow_soft_placement = true;  // The GPUs are elsewhere.
+  try {
+    worker::Recipe recipe(job, Registries::built_in());
+    std::size_t largest = 0;
+    for (std::size_t shard = 0; shard < recipe.layout().shard_count(); ++shard)
+      largest = std::max(largest, recipe.layout().shard_size(shard) * sizeof(float));
+    const int copies = job.settings.elastic.algorithm == Algorithm::kDiloco ? 2 : 1;
+    request.server_bytes = copies * largest + kServerOverheadBytes;
+    for (const std::string& line : warnings_of(recipe)) log::warning(line);
+  } catch (const InputError& failure) {
+    const std::string why = failure.what();
+    if (why.find(describe_errno(ENOENT)) == std::string::npos &&
+        why.find("no file matches") == std::string::npos)
+      throw;
+    log::warning("the model, data and optimizer cannot be checked on this machine: " + why);
+  }
+}
+
+int read_gpus(const Flags& flags, const TrainSettings& train) {
+  const auto listed = static_cast<int>(
+      std::count_if(train.devices.begin(), train.devices.end(),
+                    [](const DeviceSpec& device) { return device.device_type == "GPU"; }));
+  int needed = listed;
+  for (const DeviceSpec& device : train.devices) {
+    if (device.device_type == "GPU") needed = std::max(needed, device.device_index.value_or(0) + 1);
+  }
+  const int gpus = flags.integer("gpus", 0, 64).value_or(needed);
+  if (gpus < needed) throw InputError(fmt::format("the config's devices need --gpus {}", needed));
+  if (const int used = train.devices.empty() ? 1 : listed; gpus > used && flags.command().empty())
+    log::warning(fmt::format("a worker would use {} of its {} GPUs; list them in train.devices",
+                             used, gpus));
+  return gpus;
+}
+
+}  // namespace
+
+bool matches(const std::string& text, const std::string& pattern) {
+  regex_t compiled{};
+  if (::regcomp(&compiled, ("^(" + pattern + ")$").c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+    throw Error("a bad pattern: " + pattern);
+  const bool found = ::regexec(&compiled, text.c_str(), 0, nullptr, 0) == 0;
+  ::regfree(&compiled);
+  return found;
+}
+
+std::optional<std::string> matching(const Flags& flags, const std::string& flag,
+                                    const std::string& pattern, const std::string& remedy) {
+  auto text = flags.text(flag);
+  if (text && !matches(*text, pattern))
+    throw InputError(fmt::format("--{} cannot be {}; write {}", flag, in_quotes(*text), remedy));
+  return text;
+}
+
+std::vector<Flag> manifest_flags() {
+  std::vector<Flag> flags = with_size_flags(config_flags());
+  flags.insert(flags.begin(), {"for", "TARGET", "tfjob, jobs, slurm, katib or serve"});
+  flags.insert(
+      flags.end(),
+      {{"name", "NAME", "The job's; by default from the config's file"},
+       {"run-dir", "DIR", "The config's by default, or runs/NAME"},
+       {"cpus", "N", "For each worker; by default train.threads, or 2"},
+       {"gpus", "N", "For each worker; by default those that the config names"},
+       {"memory", "SIZE", "For each worker, such as 8Gi"},
+       {"time", "LIMIT", "Slurm's, such as 4:00:00; the job then saves and queues again"},
+       {"image", "NAME", "easgd:VERSION by default"},
+       {"namespace", "NAME", "kubectl's own by default"},
+       {"secret", "NAME", "The Secret whose key `secret` is the job's; NAME by default"},
+       {"claim", "NAME", "A volume claim that exists, in place of a new one"},
+       {"storage", "SIZE", "Of the new claim; 10Gi by default"},
+       {"mount", "DIR", "Where the volume is, and relative paths start; /data by default"},
+       {"evaluator", "", "Adds an evaluator"},
+       {"tensorboard", "", "Adds a TensorBoard"},
+       {"vary", "KEY=A,B,C", "For Katib, repeatable; by default periods 1, 4, 16 and 64"}});
+  return flags;
+}
+
+ManifestRequest read_manifest_request(const Flags& flags) {
+  const std::string target = read_target(flags);
+  const std::string file = flags.operands().empty() ? "/dev/null" : flags.operand();
+  ManifestRequest request{
+      .target = target,
+      .name =
+          matching(flags, "name",
+                   fmt::format("[a-z]([a-z0-9-]{{0,{}}}[a-z0-9])?", kLongestName - 2),
+                   fmt::format("up to {} small letters, digits and dashes, such as my-job",
+                               kLongestName))
+              .value_or(name_from(flags.operands().empty() ? script_name(flags.command()) : file)),
+      .config =
+          config::load(file, target == "slurm" ? std::vector<std::string>() : flags.texts("set")),
+      .command = flags.command(),
+      .memory = matching(flags, "memory", "[1-9][0-9]{0,6}[MGT]i?", "a size such as 512Mi or 8Gi")};
+
+  Options config = load_config(flags);
+  const config::Node* run_dir = config.node().find("run_dir");
+  request.run_dir =
+      run_dir != nullptr && !run_dir->scalar.empty() ? run_dir->scalar : "runs/" + request.name;
+  if (!request.command.empty()) check_is_for_a_guest(config);
+  // Under Slurm the workers may hold the shards themselves.
+  const auto servers = flags.integer("ps", target == "slurm" ? 0 : 1, kMaxServers);
+  const Job job =
+      local_job({servers, flags.integer("workers", 1, kMaxTrainers)}, config, read_cluster(config));
+  const Settings& settings = job.settings;
+  if (target == "slurm") request.run_dir = settings.run_dir.value_or(request.run_dir);
+  request.servers = static_cast<int>(job.cluster.tasks("ps").size());
+  request.workers = static_cast<int>(job.roles.trainers.size());
+  request.cpus = flags.integer("cpus", 1, 1024).value_or(settings.train.threads.value_or(2));
+  request.gpus = read_gpus(flags, settings.train);
+  request.chief_trains = settings.train.chief_trains;
+  request.has_threads = settings.train.threads.has_value();
+  request.has_secret = settings.network.secret_file.has_value();
+  if (settings.network.emulate)
+    log::warning(
+        "network.emulate will slow the real network; remove it with --set network.emulate=null");
+  if (request.command.empty()) check_model(job, request);
+  for (const char* key : {"cluster=null", "run_dir=null", "network.listen=null"})
+    config::assign(request.config, key);
+  return request;
+}
+
+}  // namespace easgd::cli

@@ -1,0 +1,75 @@
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "cli/children.h"
+#include "cli/manifests/request.h"
+#include "easgd/base/log.h"
+#include "easgd/base/text.h"
+#include "easgd/config/document.h"
+
+namespace easgd::cli {
+namespace {
+
+constexpr std::string_view kBatchScript =
+#include <job.sbatch.inc>
+    ;
+
+/// One word of bash. sbatch refuses a script with a carriage return in it.
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? R"('\'')" : letter == '\r' ? R"('$'\r'')" : std::string(1, letter);
+  return word + "'";
+}
+
+std::string resource_lines(const ManifestRequest& request, const Flags& flags) {
+  std::string lines;
+  if (request.gpus > 0) lines += fmt::format("#SBATCH --gpus-per-task={}\n", request.gpus);
+  if (request.gpus > 0 && request.servers > 0)
+    log::warning(
+        "Slurm will give GPUs to the servers too; with --ps 0 the workers hold the shards");
+  if (const auto& memory = request.memory) {
+    const std::size_t unit = memory->find_first_of("MGT");
+    const std::int64_t mebibytes = parse_integer(memory->substr(0, unit)).value_or(0)
+                                   << (10 * std::string_view("MGT").find(memory->at(unit)));
+    lines += fmt::format("#SBATCH --mem-per-cpu={}M\n", (mebibytes - 1) / request.cpus + 1);
+  }
+  if (const auto time =
+          matching(flags, "time", "([0-9]+-)?[0-9]+(:[0-9]+){0,2}", "a limit such as 4:00:00"))
+    lines += "#SBATCH --time=" + *time + "\n";
+  return lines;
+}
+
+}  // namespace
+
+std::string slurm_script(const ManifestRequest& request, const Flags& flags) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> words{""};
+  if (!request.has_threads) words.emplace_back(R"("--set=train.threads=$SLURM_CPUS_PER_TASK")");
+  if (!request.has_secret) words.emplace_back(R"("--set=network.secret_file=$run_dir/job.secret")");
+  if (!flags.operands().empty())
+    words.push_back(
+        shell_word("--paths-from=" + fs::absolute(flags.operand()).parent_path().string()));
+  for (const std::string& assignment : flags.texts("set")) {
+    if (!assignment.starts_with("cluster")) words.push_back(shell_word("--set=" + assignment));
+  }
+  if (!request.command.empty()) {
+    words.emplace_back("--");
+    for (const std::string& word : request.command) words.back() += " " + shell_word(word);
+  }
+  return fmt::format(
+      fmt::runtime(kBatchScript), fmt::arg("name", request.name),
+      fmt::arg("tasks", request.servers + request.workers), fmt::arg("cpus", request.cpus),
+      fmt::arg("resources", resource_lines(request, flags)),
+      fmt::arg("easgd", shell_word(program_path("easgd"))),
+      fmt::arg("run_dir", shell_word(absolute_path(request.run_dir))),
+      fmt::arg("config", shell_word(config::to_yaml(request.config.node()))),
+      fmt::arg("folder", shell_word(fs::current_path())),
+      fmt::arg("keygen", request.has_secret ? ""
+                                            : "[[ -s $run_dir/job.secret ]] || (umask 077 && "
+                                              "\"$easgd\" keygen >\"$run_dir/job.secret\")\n"),
+      fmt::arg("servers", request.servers), fmt::arg("arguments", join(words, "\n  ")));
+}
+
+}  // namespace easgd::cli

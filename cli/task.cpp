@@ -1,0 +1,75 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/script.h"
+#include "cli/supervisor.h"
+#include "easgd/base/process.h"
+#include "easgd/config/document.h"
+
+namespace easgd::cli {
+namespace {
+
+constexpr int kDefaultServers = 1;
+
+Launch task_of_ours(const Flags& flags, const Task& task) {
+  Launch launch{short_name(task), passed_on(flags, task_flags())};
+  std::vector<std::string>& command = launch.command;
+  command.insert(command.begin(), {program_path(task.job == "ps" ? "easgd-ps" : "easgd-worker"),
+                                   fmt::format("--ps={}", kDefaultServers)});
+  command.insert(command.end(),
+                 {"--job-name=" + task.job, fmt::format("--task-index={}", task.index), "--"});
+  command.insert(command.end(), flags.operands().begin(), flags.operands().end());
+  return launch;
+}
+
+Launch task_of_theirs(const Flags& flags, const Job& job, bool is_partial, Options given) {
+  check_program(flags.command().front());
+  Launch launch{short_name(job.task), flags.command()};
+  if (!is_partial) {
+    config::assign(given, "cluster=null");
+    if (job.own_address && job.own_address->port == 0) {
+      launch.environment.emplace_back("TF_CONFIG={}");
+    } else {
+      launch.environment.push_back("TF_CONFIG=" + tf_config_of(job.cluster, job.task));
+    }
+  }
+  launch.environment.insert(launch.environment.end(),
+                            {"EASGD_CONFIG=" + config::to_json(given.node()), "PYTHONUNBUFFERED=1",
+                             fmt::format("EASGD_RESUME={:d}", flags.has("resume"))});
+  if (const auto threads = job.settings.train.threads)
+    launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *threads));
+  return launch;
+}
+
+ExitCode run_task(const Flags& flags) {
+  const int restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(0);
+  Options config = load_config(flags);
+  std::optional<GivenSettings> given;
+  if (!flags.command().empty()) given.emplace(config);
+  ClusterDescription described = find_cluster(flags, config, "worker");
+  const bool has_cluster = !described.cluster.empty() || described.partial;
+  if ((!place_by_scheduler(flags, "", kDefaultServers, described) || has_cluster) &&
+      flags.integer("ps", 0, kMaxServers) > 0) {
+    throw InputError(
+        "--ps is for a cluster that Slurm or MPI makes of several tasks; to start servers on this "
+        "host, use `easgd train`");
+  }
+  const Job job = make_own_job(config, described, "worker");
+  const Launch launch = given && job.task.job != "ps"
+                            ? task_of_theirs(flags, job, described.partial, given->resolved())
+                            : task_of_ours(flags, job.task);
+  if (restarts == 0) become(launch);
+  return keep_running(launch, restarts);
+}
+
+}  // namespace
+
+Command task_command() {
+  std::vector<Flag> flags = task_flags();
+  flags.push_back({"max-restarts", "N", "If the task is killed or crashes; 0 by default"});
+  return {{"easgd task", "CONFIG", "Becomes whichever task the flags or a scheduler assign.",
+           "srun --ntasks 12 easgd task job.yaml --ps 2", flags, true},
+          run_task};
+}
+
+}  // namespace easgd::cli
