@@ -4,6 +4,7 @@ user and as process 1, with its variables and mounts, in a network namespace of 
 import base64
 import os
 import re
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ class PodRunner:
 
     def close(self):
         for pod in self.pods.values():
-            pod.process.kill()
+            if pod.process.poll() is None:
+                pod.send(signal.SIGKILL)
             pod.process.wait()
             run("ip", "netns", "delete", pod.network)
         run("ip", "netns", "delete", self.hub)
@@ -148,7 +150,7 @@ class PodRunner:
             sandbox += [how, volumes[mount["name"]], mount["mountPath"]]
         sandbox += ["--remount-ro", "/", "--chdir", container["workingDir"], "setpriv"]
         sandbox += [f"--reuid={user['runAsUser']}", f"--regid={user['runAsGroup']}"]
-        sandbox += [f"--groups={user['fsGroup']}", "--pdeathsig=KILL"]
+        sandbox += [f"--groups={user['fsGroup']}"]
 
         def expand(found):
             return env.get(found[1], found[0]) if found[1] else "$"

@@ -45,7 +45,7 @@ def kubeflow(api):
         except OSError as failure:
             pytest.skip(f"set TFJOB_CRD to a copy of {TFJOB_DEFINITION}: {failure}")
     api.kubectl("create", "-f-", input=text)
-    api.kubectl("wait", "--for=condition=established", "crd/tfjobs.kubeflow.org")
+    wait_for(lambda: "tfjobs" in api.kubectl("api-resources", "--api-group=kubeflow.org"))
 
 
 @pytest.fixture

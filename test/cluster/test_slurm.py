@@ -11,11 +11,12 @@ from tools import BIN, ROOT, SYNTHETIC, daemon, require, run, steps_done, summar
 
 CONFIG = """
 ClusterName=test
-SlurmctldHost=head(127.0.0.1)
+SlurmctldHost=head
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
+AuthInfo=socket={folder}/{host}.socket,cred_expire=5
+DebugFlags=NO_CONF_HASH
 StateSaveLocation={folder}
-SlurmctldPidFile={folder}/head.pid
+SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/%n.pid
 SlurmdParameters=config_overrides
@@ -24,15 +25,19 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 MpiDefault=none
 MailProg=/bin/true
-NodeName=node09 NodeHostname=head NodeAddr=127.0.0.1 Port=7009 CPUs=3
-NodeName=node10 NodeHostname=head NodeAddr=127.0.0.1 Port=7010 CPUs=2
+NodeName=node09 CPUs=3
+NodeName=node10 CPUs=2
 PartitionName=all Nodes=node[09-10] Default=YES
 """
-# Slurm listens on every interface, so it gets a network of its own. It resolves names only where
-# some interface has an address beyond loopback.
+# Slurm listens on every interface, so the head and each node get a network of their own.
 ENCLOSURE = """
-hostname head; mount --bind "$0/hosts" /etc/hosts; ip link set lo up
-ip link add spare type veth peer other; ip address add 10.78.0.1/32 dev spare
+hostname head; mount --bind "$0/hosts" /etc/hosts; mount -t tmpfs tmpfs /run; ip link set lo up
+ip link add name switch up type bridge; ip address add 10.78.0.1/24 dev switch
+for node in node09 node10; do
+  ip netns add $node; ip link add $node up master switch type veth peer eth0 netns $node
+  ip -n $node address add $(grep $node /etc/hosts | cut -d' ' -f1)/24 dev eth0
+  ip -n $node link set eth0 up; ip -n $node link set lo up
+done
 touch "$0/ready"; exec sleep infinity
 """
 AWKWARD = 'my run\'s $(touch spliced) `x`; "é"'
@@ -46,9 +51,10 @@ class Slurm:
             "--net",
             "--mount",
             "--uts",
+            f"--pid=/proc/{holder.pid}/ns/pid_for_children",
             f"--wd={folder}",
         ]
-        self.env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
+        self.env = os.environ | {"SLURM_CONF": str(folder / "head.conf")}
 
     def __call__(self, *command, **options):
         return run(*self.enter, *command, env=self.env, **options)
@@ -73,26 +79,31 @@ class Slurm:
 def slurm(tmp_path_factory):
     require("slurmctld", "slurmd", "sbatch", "munged")
     folder = tmp_path_factory.mktemp("slurm")
-    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    (folder / "hosts").write_text("127.0.0.1 localhost head\n127.0.0.9 node09\n127.0.0.10 node10\n")
+    (folder / "hosts").write_text(
+        "127.0.0.1 localhost\n10.78.0.1 head\n10.78.0.9 node09\n10.78.0.10 node10\n"
+    )
     run("mungekey", f"--keyfile={folder}/munge.key")
-    munge = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     with contextlib.ExitStack() as stack:
-        enclosure = ["unshare", "--net", "--mount", "--uts", "sh", "-ec", ENCLOSURE, folder]
-        made = Slurm(folder, stack.enter_context(daemon(folder / "log", *enclosure)))
+        unshare = "unshare --net --mount --uts --pid --kill-child --mount-proc sh -ec".split()
+        made = Slurm(
+            folder, stack.enter_context(daemon(folder / "log", *unshare, ENCLOSURE, folder))
+        )
         wait_for((folder / "ready").exists, 10)
-        for command in (
-            ["munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *munge],
-            ["slurmctld", "-D"],
-            ["slurmd", "-D", "-N", "node09"],
-            ["slurmd", "-D", "-N", "node10"],
-        ):
-            stack.enter_context(daemon(folder / "log", *made.enter, *command, env=made.env))
-            wait_for((folder / "munge.socket").exists, 10)
+        for host in ("head", "node09", "node10"):
+            # One munged for all would take a message to two nodes for a replay.
+            munged = f"""munged --foreground --force --key-file={folder}/munge.key
+                --socket={folder}/{host}.socket --pid-file={folder}/{host}.munged
+                --seed-file={folder}/{host}.seed"""
+            stack.enter_context(daemon(folder / "log", *made.enter, *munged.split()))
+            wait_for((folder / f"{host}.socket").exists, 10)
+            config = folder / f"{host}.conf"
+            config.write_text(CONFIG.format(folder=folder, host=host))
+            node = ["nsenter", f"--net=/run/netns/{host}", "slurmd", "-N", host]
+            program = ["slurmctld"] if host == "head" else node
+            stack.enter_context(daemon(folder / "log", *made.enter, *program, "-Df", config))
         wait_for(lambda: made("sinfo", "-ho%t").split() == ["idle"], 60)
         yield made
-        made("scancel", "--user=root", "--signal=KILL", "--full")
 
 
 def server_of(run_dir):
