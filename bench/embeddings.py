@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from compare import Command, figures, race, verdict
+from racing import Command, figures, race, verdict
 from tasks import Job, free_addresses, wait_for
 
 FIELDS = 4

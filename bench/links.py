@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from compare import verdict
+from racing import verdict
 from resilience import small_model, two_hosts
 from tasks import Job, free_addresses
 

@@ -1,6 +1,6 @@
 """Large and troubled jobs on this machine, each beside its target.
 
-Usage: resilience.py BIN_DIR [fleet] [partition] [giant] [curve]. It exits 1 if a target is missed.
+Usage: resilience.py BIN_DIR [fleet] [partition] [giant]. It exits 1 if a target is missed.
 """
 
 import json
@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compare import Command, race, verdict
+from racing import Command, verdict
 from tasks import Job, free_addresses, wait_for
 
 FASHION = "/usr/share/datasets/fashion-mnist"
@@ -208,30 +208,8 @@ def giant(programs: Path) -> bool:
     )
 
 
-def curve(programs: Path) -> bool:
-    os.environ["EASGD_SECRET"] = keygen(programs)
-    exchange: Command = [
-        programs / "easgd",
-        "bench",
-        "exchange",
-        "--mib=64",
-        "--repeats=5",
-        "--json",
-    ]
-    medians = race(
-        "One exchange of 64 MiB over loopback TCP",
-        {"plain": ["env", "--unset=EASGD_SECRET", *exchange], "CURVE": exchange},
-    )
-    del os.environ["EASGD_SECRET"]
-    print(
-        f"  CURVE takes {medians['CURVE'] / medians['plain']:.1f}x the time, "
-        f"at {64 / medians['CURVE'] * 1000:.0f} MiB/s each way\n"
-    )
-    return True
-
-
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (fleet, partition, giant, curve)}
+    benchmarks = {each.__name__: each for each in (fleet, partition, giant)}
     if unknown := set(sys.argv[2:]) - set(benchmarks):
         sys.exit(f"There is no benchmark {', '.join(unknown)}; choose from {', '.join(benchmarks)}")
     sys.exit(

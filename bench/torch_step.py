@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
+ROWS, FIELDS = 10_000_000, 4
 
 
 def read_idx(name: str, header_bytes: int) -> torch.Tensor:
@@ -60,6 +61,14 @@ def cnn(device: str) -> tuple[nn.Module, torch.optim.Optimizer, int]:
     return model, torch.optim.Adam(model.parameters(), fused=True, capturable=device != "cpu"), 100
 
 
+def embedding(device: str) -> tuple[nn.Module, torch.optim.Optimizer, int]:
+    table = nn.Embedding(ROWS, 16, sparse=True)
+    model = nn.Sequential(
+        table, nn.Flatten(), nn.Linear(16 * FIELDS, 32), nn.ReLU(inplace=True), nn.Linear(32, 2)
+    ).to(device)
+    return model, torch.optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=1e-4), 128
+
+
 Step = Callable[[torch.Tensor, torch.Tensor], None]
 
 
@@ -85,7 +94,8 @@ def as_graph(step: Step, images: torch.Tensor, labels: torch.Tensor) -> Step:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=["mlp", "cnn"], default="mlp")
+    parser.add_argument("--model", choices=["mlp", "cnn", "embedding"], default="mlp")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--graph", action="store_true")
     parser.add_argument("--synthetic", action="store_true")
@@ -96,12 +106,21 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
 
-    model, optimizer, batch = (mlp if flags.model == "mlp" else cnn)(flags.device)
-    images, labels = (each.to(flags.device).split(batch)[:-1] for each in load(flags.synthetic))
+    model, optimizer, batch = {"mlp": mlp, "cnn": cnn, "embedding": embedding}[flags.model](
+        flags.device
+    )
+    ids = torch.randint(ROWS, (500_000, FIELDS))
+    data = (ids, ids[:, 0] % 2) if flags.model == "embedding" else load(flags.synthetic)
+    images, labels = (each.to(flags.device).split(batch)[:-1] for each in data)
+
+    def loss(inputs: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(model(inputs), answers)
+
+    forward = torch.compile(loss) if flags.compile else loss
 
     def eager(inputs: torch.Tensor, answers: torch.Tensor) -> None:
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), answers).backward()
+        forward(inputs, answers).backward()
         optimizer.step()
 
     step = as_graph(eager, images[0], labels[0]) if flags.graph else eager

@@ -8,7 +8,7 @@ import sys
 import time
 
 import torch
-from compare import verdict
+from racing import verdict
 from torch_step import cnn, load
 
 import easgd.torch

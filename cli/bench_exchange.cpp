@@ -7,6 +7,8 @@
 #include "cli/commands.h"
 #include "easgd/base/process.h"
 #include "easgd/client/elastic_client.h"
+#include "easgd/config/document.h"
+#include "easgd/config/elastic_settings.h"
 #include "easgd/metrics/timings.h"
 #include "easgd/transport/listen.h"
 
@@ -65,6 +67,9 @@ ExitCode bench_exchange(const Flags& flags) {
   if (mib * kMebibyte * (workers + 2) > 0.9 * static_cast<double>(physical_memory_bytes())) {
     throw InputError("that does not fit in this machine's memory; lower --mib or --workers");
   }
+  Options elastic = Options::parse("");
+  config::assign(elastic, "wire=" + flags.text("wire").value_or("fp32"), {"--wire", {}});
+  const kernels::Wire wire = read_wire(elastic);
   prepare_for_traffic();
   VariableRegistry variables;
   variables.get_variable("weights", {std::int64_t{mib} << 18U});
@@ -82,12 +87,23 @@ ExitCode bench_exchange(const Flags& flags) {
     traders.emplace_back(rank, workers, layout, server, 1).announce(generation, Phase::kEmpty);
   }
 
+  const double server_ms_before = children.processor_ms();
+  double mib_traded = 0;
   Figures figures = time_repeats(repeats, [&] {
-    for (Trader& t : traders) t.client.start({Operation::kExchange, t.pointers, kMovingRate, true});
+    mib_traded += mib * workers;
+    for (Trader& t : traders)
+      t.client.start({.operation = Operation::kExchange,
+                      .variables = t.pointers,
+                      .rate = kMovingRate,
+                      .subtract = true,
+                      .wire = wire});
     for (Trader& t : traders) {
       if (!t.client.finish().whole) throw Error("the server did not serve a whole exchange");
     }
   });
+
+  figures.emplace_back("server_cpu_ms_a_mib",
+                       (children.processor_ms() - server_ms_before) / mib_traded);
 
   // A time means nothing unless the center gained what the workers lost.
   chief.client.run({Operation::kPull, chief.pointers});
@@ -116,6 +132,7 @@ Command bench_exchange_command() {
       {"easgd bench exchange", "", "Times whole exchanges with a server process over loopback TCP.",
        "easgd bench exchange --mib 64",
        with_timing_flags({{"mib", "N", "The model's size; 64 by default"},
+                          {"wire", "NAME", "fp32, bf16 or int8"},
                           {"workers", "N", "Clients that exchange at once; 1 by default"}})},
       bench_exchange};
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
 
 #include "easgd/base/text.h"
@@ -108,6 +109,18 @@ void Children::start(const Launch& launch) {
 
 void Children::signal_all(int number) const {
   for (const Child& child : running_) ::kill(child.id, number);
+}
+
+double Children::processor_ms() const {
+  double total = 0;
+  for (const Child& child : running_) {
+    clockid_t clock{};
+    timespec used{};
+    if (::clock_getcpuclockid(child.id, &clock) != 0 || ::clock_gettime(clock, &used) != 0)
+      continue;
+    total += 1e3 * static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e6;
+  }
+  return total;
 }
 
 std::vector<Children::Exit> Children::reap() {

@@ -55,6 +55,8 @@ class Children {
 
   std::size_t size() const { return running_.size(); }
   void signal_all(int number) const;
+  /// That those still running have used.
+  double processor_ms() const;
   /// Those that have ended since the last call. `read_lines` then has their last words.
   std::vector<Exit> reap();
   /// Whole lines that any of them has written since the last call.

@@ -34,16 +34,26 @@ Job planned_job(const Flags& flags) {
 
 /// At most, where tables are traded by rows: it counts no row as touched twice.
 std::size_t exchange_bytes(worker::Recipe& recipe) {
-  std::size_t bytes = 2 * recipe.layout().size() * sizeof(float);
-  if (recipe.descent().sparse_tables().empty()) return bytes;
   const Settings& settings = recipe.job().settings;
+  const bool trades_rows = !recipe.descent().sparse_tables().empty();
+  std::size_t bytes = 0;
+  for (const Variable& variable : recipe.layout().variables()) {
+    const Policy policy = variable.options.policy;
+    if (policy == Policy::kFrozen || (policy == Policy::kByRows && trades_rows)) continue;
+    const kernels::Wire wire =
+        policy == Policy::kAveraged ? kernels::Wire::kFp32 : settings.elastic.wire;
+    bytes +=
+        (kernels::request_words(wire, variable.size) + kernels::packed_words(wire, variable.size)) *
+        sizeof(float);
+  }
+  if (!trades_rows) return bytes;
   const auto model = recipe.make_model();
   for (const worker::Lookup& lookup : dynamic_cast<worker::DeviceModel&>(*model).lookups()) {
     const Variable& table = recipe.layout().variables()[lookup.variable];
     const double uses = static_cast<double>(settings.elastic.communication_period) *
                         settings.train.samples_a_step() * static_cast<double>(lookup.ids_a_sample);
     const auto rows = static_cast<std::size_t>(std::min(uses, static_cast<double>(table.shape[0])));
-    bytes += rows * (2 * lookup.width + 1) * sizeof(float) - 2 * table.size * sizeof(float);
+    bytes += rows * (2 * lookup.width + 1) * sizeof(float);
   }
   return bytes;
 }

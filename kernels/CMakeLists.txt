@@ -1,19 +1,21 @@
 # What a server needs: the device interfaces and the flat-vector kernels.
 easgd_library(easgd_kernels
-  SOURCES cpu/flat.cpp
+  SOURCES cpu/flat.cpp cpu/narrow.cpp
   DEPENDS third_party::hwy)
 
 easgd_library(easgd_cpu
   SOURCES gpu_module.cpp host_device.cpp
-          cpu/activations.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
-          cpu/elementwise.cpp cpu/embedding.cpp cpu/losses.cpp cpu/norms.cpp cpu/pooling.cpp
-          cpu/primitive.cpp cpu/sparse_gradient.cpp
+          cpu/activations.cpp cpu/average_pool.cpp cpu/conv2d.cpp cpu/cpu_device.cpp cpu/dense.cpp
+          cpu/elementwise.cpp cpu/embedding.cpp cpu/losses.cpp cpu/max_pool.cpp cpu/norms.cpp
+          cpu/primitive.cpp cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Highway includes these in themselves.
-set_source_files_properties(cpu/elementwise.cpp cpu/flat.cpp cpu/sparse_gradient.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(
+  cpu/elementwise.cpp cpu/flat.cpp cpu/max_pool.cpp cpu/narrow.cpp cpu/sparse_conv.cpp
+  cpu/sparse_gradient.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(EASGD_HAS_CUDA)
   add_subdirectory(cuda)

@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "kernels/cpu/flat.h"
+#include "kernels/cpu/narrow.h"
 
 namespace easgd::ps {
 
+using kernels::Wire;
 using kernels::cpu::mix;
 using protocol::Operation;
 using protocol::Request;
@@ -24,11 +26,13 @@ bool Center::can_serve_rows(const Request& r) const {
 }
 
 bool Center::can_serve(const Request& r) const {
+  if (r.wire != Wire::kFp32 && !protocol::is_elastic(r.operation)) return false;
   if (!r.rows.empty() || r.operation == Operation::kRestore) return can_serve_rows(r);
   const bool has_rate = protocol::is_trade(r.operation) && r.operation != Operation::kPush;
   const float most_rate = r.operation == Operation::kAverage ? 10 : 1;
   return r.count > 0 && r.offset <= size_ && r.count <= size_ - r.offset &&
-         r.payload.size == (r.operation == Operation::kPull ? 0 : r.count) &&
+         r.payload.size ==
+             (r.operation == Operation::kPull ? 0 : kernels::request_words(r.wire, r.count)) &&
          (!has_rate || (r.rate > 0 && r.rate <= most_rate)) && r.momentum >= 0 && r.momentum < 1;
 }
 
@@ -53,17 +57,31 @@ void Center::trade(std::span<Request* const> group, bool late) {
       }
       break;
     case Operation::kExchangeTogether:
-      for (Request* each : group) mix(each->payload.data, first.rate, center, -first.rate, count);
-      for (Request* each : group) mix(center, 1, each->payload.data, 1, count);
+      for (Request* each : group) {
+        each->wire == Wire::kFp32
+            ? mix(each->payload.data, first.rate, center, -first.rate, count)
+            : kernels::cpu::trade_narrow(each->wire, center, each->payload.data, first.rate, count,
+                                         false);
+      }
+      for (Request* each : group) {
+        each->wire == Wire::kFp32
+            ? mix(center, 1, each->payload.data, 1, count)
+            : kernels::cpu::unpack_reply(each->wire, center, each->payload.data, 1, count);
+      }
       break;
     case Operation::kAverage:
       if (!late) average(group);
       for (Request* each : group) mix(each->payload.data, 1, center, -1, count);
       break;
     default:
-      for (Request* each : group)
-        kernels::cpu::trade(center, each->payload.data, first.rate, count);
+      for (Request* each : group) {
+        each->wire == Wire::kFp32
+            ? kernels::cpu::trade(center, each->payload.data, first.rate, count)
+            : kernels::cpu::trade_narrow(each->wire, center, each->payload.data, first.rate, count,
+                                         true);
+      }
   }
+  for (Request* each : group) each->payload.size = kernels::packed_words(each->wire, count);
 }
 
 template <class Visit>

@@ -18,7 +18,7 @@ std::optional<protocol::Reply> ReplyLog::reply_to(std::uint64_t sequence) const 
 }
 
 bool ReplyLog::admit(const protocol::Request& request, std::size_t credit_bytes) {
-  const std::size_t bytes = request.count * sizeof(float);
+  const std::size_t bytes = kernels::request_words(request.wire, request.count) * sizeof(float);
   // Credit shrinks as workers join, and the request that all others wait for must still get in.
   const bool has_room = request.sequence == acked_
                             ? bytes <= credit_bytes

@@ -7,6 +7,7 @@
 
 #include "easgd/base/text.h"
 #include "kernels/cpu/flat.h"
+#include "kernels/cpu/narrow.h"
 #include "ps/shard.h"
 
 namespace easgd::ps {
@@ -32,7 +33,10 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
   if (!allowed || !center_.can_serve(request) || !log.admit(request, credit_bytes())) return;
 
   const bool refused =
-      !kernels::cpu::all_within(request.payload.data, request.payload.size, state_.weight_limit);
+      request.wire == kernels::Wire::kFp32
+          ? !kernels::cpu::all_within(request.payload.data, request.payload.size,
+                                      state_.weight_limit)
+          : !kernels::cpu::request_within(request.payload.data, request.count, state_.weight_limit);
   if (refused) {
     ++load_.refusals;
     out.warnings.push_back(
@@ -75,7 +79,7 @@ void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
   for (Pending& each : group) {
     protocol::Request& request = each.request;
     ++load_.requests;
-    load_.bytes += request.count * sizeof(float);
+    load_.bytes += kernels::request_words(request.wire, request.count) * sizeof(float);
     protocol::Reply reply{request.sequence, each.refused};
     // A trade's reply is built in the request's own frame.
     if (!each.refused && protocol::has_values_in_reply(request.operation))

@@ -15,7 +15,7 @@ easgd_program(easgd-tests
     unit/optimizer_vectors_test.cpp unit/pacing_test.cpp unit/property_test.cpp
     unit/quadratic_test.cpp
     unit/readers_test.cpp unit/recovery_test.cpp unit/rounds_test.cpp unit/rows_test.cpp
-    unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp
+    unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp unit/wire_test.cpp
   USES easgd_library easgd_reference
   DEPENDS Catch2::Catch2WithMain fmt::fmt nlohmann_json::nlohmann_json third_party::hwy
           third_party::rapidcheck third_party::zmq ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -2,7 +2,7 @@
 # What is not listed comes unchecked from the ordinary libraries.
 
 set(protocol_sources
-  kernels/cpu/flat.cpp easgd/protocol/messages.cpp easgd/protocol/wire.cpp
+  kernels/cpu/flat.cpp kernels/cpu/narrow.cpp easgd/protocol/messages.cpp easgd/protocol/wire.cpp
   easgd/client/center_view.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
   easgd/client/shard_transfer.cpp easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
   easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
@@ -11,6 +11,7 @@ set(protocol_sources
   ps/rounds.cpp ps/seat.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
 set(parser_sources
   easgd/base/text.cpp easgd/cluster/address.cpp easgd/cluster/roles.cpp easgd/cluster/sources.cpp
+  easgd/cluster/scheduler.cpp
   easgd/cluster/tf_config.cpp easgd/storage/array_file.cpp easgd/storage/checkpoints.cpp
   easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp worker/data/byte_stream.cpp
   worker/data/columns.cpp worker/data/csv_layout.cpp worker/data/csv_rows.cpp
@@ -28,6 +29,7 @@ set(threaded_sources
   test/unit/algorithm_test.cpp)
 
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/flat.cpp
+                            ${PROJECT_SOURCE_DIR}/kernels/cpu/narrow.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 function(sanitized_program target sanitizers)

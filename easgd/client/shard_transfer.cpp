@@ -1,19 +1,37 @@
 #include "easgd/client/shard_transfer.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "kernels/cpu/flat.h"
+#include "kernels/cpu/narrow.h"
 
 namespace easgd {
 
+using kernels::Wire;
 using kernels::cpu::mix;
 using protocol::is_trade;
 using protocol::Operation;
 
+namespace {
+
+/// A reply cannot start until its whole request is in, so on a slow link a small shard in one chunk
+/// would take twice its time. All workers cut a shard alike, as rounds need.
+std::size_t longest_chunk(const Transfer& transfer, const Layout& layout, std::size_t shard) {
+  constexpr std::size_t kFewestChunks = 8;
+  constexpr std::size_t kShortest = 32768;
+  if (!is_trade(transfer.operation)) return protocol::kMaxChunkBytes / sizeof(float);
+  return std::max(std::bit_ceil(layout.shard_size(shard) / kFewestChunks), kShortest);
+}
+
+}  // namespace
+
 ShardTransfer::ShardTransfer(const Transfer& transfer, const Layout& layout, std::size_t shard,
                              std::uint64_t sequence)
-    : transfer_(transfer), acked_(sequence) {
+    : transfer_(transfer),
+      longest_chunk_(longest_chunk(transfer, layout, shard)),
+      acked_(sequence) {
   const bool restores = transfer.operation == Operation::kRestore;
   std::size_t offset = 0;
   for (const Piece& piece : layout.pieces(shard)) {
@@ -42,6 +60,8 @@ ShardTransfer::ShardTransfer(const Transfer& transfer, const Layout& layout, std
       if (part.operation == Operation::kPush) part.operation = Operation::kExchange;
       if (part.operation == Operation::kAverage) part.rate = 1;
       part.momentum = 0;
+    } else if (protocol::is_elastic(part.operation)) {
+      part.wire = transfer.wire;
     }
     if (part.size > 0) parts_.push_back(part);
   }
@@ -92,20 +112,25 @@ void ShardTransfer::send(const protocol::Request& header, const protocol::Status
     }
   }
   const std::size_t most =
-      std::min<std::size_t>(status.chunk_bytes, protocol::kMaxChunkBytes) / sizeof(float);
+      std::min(std::min<std::size_t>(status.chunk_bytes, protocol::kMaxChunkBytes) / sizeof(float),
+               longest_chunk_);
   while (next_.part < parts_.size() && window_.size() < protocol::kMaxWindowRequests && most > 0) {
     const Part& part = parts_[next_.part];
     const std::size_t most_rows =
         std::clamp<std::size_t>(most / part.width, 1, protocol::kMaxRequestRows);
     next_.count =
         std::min(part.table != nullptr ? most_rows * part.width : most, part.size - next_.first);
-    if (window_bytes_ + next_.count * sizeof(float) > window_bytes) break;
-    window_bytes_ += next_.count * sizeof(float);
+    if (window_bytes_ + request_bytes(next_) > window_bytes) break;
+    window_bytes_ += request_bytes(next_);
     window_.push_back(next_);
     post(window_.size() - 1);
     next_.first += next_.count;
     if (next_.first == part.size) next_ = {next_.part + 1};
   }
+}
+
+std::size_t ShardTransfer::request_bytes(const Chunk& chunk) const {
+  return kernels::request_words(parts_[chunk.part].wire, chunk.count) * sizeof(float);
 }
 
 protocol::Request ShardTransfer::request(protocol::Request header, std::size_t index) {
@@ -120,16 +145,26 @@ protocol::Request ShardTransfer::request(protocol::Request header, std::size_t i
   header.momentum = part.momentum;
   header.stamp = transfer_.stamp;
   header.round = transfer_.round;
+  header.wire = part.wire;
   if (header.operation == Operation::kPull) return header;
-  if (is_trade(header.operation)) wire_bytes_ += chunk.count * sizeof(float);
+  if (is_trade(header.operation)) wire_bytes_ += request_bytes(chunk);
 
   if (part.table != nullptr) {
     load_rows(chunk, header);
     if (is_trade(header.operation)) wire_bytes_ += header.rows.size() * sizeof(std::uint32_t);
     return header;
   }
-  protocol::Payload& payload = header.payload;
-  const bool pushes = header.operation == Operation::kPush;
+  header.payload = load_values(chunk);
+  if (part.wire == Wire::kFp32) return header;
+  const protocol::Payload values = std::exchange(
+      header.payload, protocol::Payload::allocate(request_bytes(chunk) / sizeof(float)));
+  kernels::cpu::pack_request(part.wire, header.payload.data, values.data, chunk.count);
+  return header;
+}
+
+protocol::Payload ShardTransfer::load_values(const Chunk& chunk) const {
+  protocol::Payload payload;
+  const bool pushes = parts_[chunk.part].operation == Operation::kPush;
   each_run(chunk, [&](float* values, const float* copy, std::size_t at, std::size_t length) {
     if (length == chunk.count && !pushes) {
       // The reply overwrites these values while a repeat may still be on its way. That is harmless,
@@ -141,7 +176,7 @@ protocol::Request ShardTransfer::request(protocol::Request header, std::size_t i
     std::copy_n(values, length, payload.data + at);
     if (pushes) mix(payload.data + at, 1, copy, -1, length);
   });
-  return header;
+  return payload;
 }
 
 void ShardTransfer::load_rows(const Chunk& chunk, protocol::Request& request) const {
@@ -169,13 +204,15 @@ void ShardTransfer::receive(const protocol::Reply& reply) {
     result_.refused = true;
     leave_out(chunk);
   } else if (protocol::has_values_in_reply(transfer_.operation)) {
-    if (reply.payload.size != chunk.count) return;
-    absorb(chunk, reply.payload.data);
-    if (is_trade(transfer_.operation)) wire_bytes_ += chunk.count * sizeof(float);
+    const Wire wire = parts_[chunk.part].wire;
+    if (reply.payload.size != kernels::packed_words(wire, chunk.count)) return;
+    wire == Wire::kFp32 ? absorb(chunk, reply.payload.data)
+                        : absorb_narrow(chunk, reply.payload.data);
+    if (is_trade(transfer_.operation)) wire_bytes_ += reply.payload.size * sizeof(float);
   }
   chunk.answered = result_.served = true;
   for (; !window_.empty() && window_.front().answered; window_.pop_front()) {
-    window_bytes_ -= window_.front().count * sizeof(float);
+    window_bytes_ -= request_bytes(window_.front());
     ++acked_;
   }
 }
@@ -199,6 +236,20 @@ void ShardTransfer::absorb(const Chunk& chunk, const float* reply) const {
       std::copy_n(answer, length, values);
     }
   });
+}
+
+void ShardTransfer::absorb_narrow(const Chunk& chunk, const float* reply) const {
+  const Wire wire = parts_[chunk.part].wire;
+  bool is_done = false;
+  each_run(chunk, [&](float* values, const float* copy, std::size_t /*at*/, std::size_t length) {
+    is_done = length == chunk.count && copy == nullptr;
+    if (is_done)
+      kernels::cpu::unpack_reply(wire, values, reply, transfer_.subtract ? -1 : 0, length);
+  });
+  if (is_done) return;
+  const protocol::Payload wide = protocol::Payload::allocate(chunk.count);
+  kernels::cpu::unpack_reply(wire, wide.data, reply, 0, chunk.count);
+  absorb(chunk, wide.data);
 }
 
 void ShardTransfer::leave_out(const Chunk& chunk) {

@@ -43,6 +43,7 @@ class ShardTransfer {
     const TableRows* table = nullptr;
     std::size_t first_row = 0;  ///< Its index in the table's `rows`.
     std::size_t width = 1;
+    kernels::Wire wire = kernels::Wire::kFp32;
   };
 
   /// Some of a part, and the state of its request.
@@ -58,13 +59,17 @@ class ShardTransfer {
   void each_run(const Chunk& chunk, const Visit& visit) const;
   template <class Visit>
   void each_row(const Chunk& chunk, const Visit& visit) const;
+  std::size_t request_bytes(const Chunk& chunk) const;
   protocol::Request request(protocol::Request header, std::size_t index);
+  protocol::Payload load_values(const Chunk& chunk) const;
   void load_rows(const Chunk& chunk, protocol::Request& request) const;
   void absorb(const Chunk& chunk, const float* reply) const;
+  void absorb_narrow(const Chunk& chunk, const float* reply) const;
   void leave_out(const Chunk& chunk);
 
   Transfer transfer_;
   std::vector<Part> parts_;
+  std::size_t longest_chunk_;
   std::uint64_t acked_;
   Chunk next_;                ///< The start of what has not been sent.
   std::deque<Chunk> window_;  ///< From the first unanswered request.

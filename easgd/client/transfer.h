@@ -38,6 +38,8 @@ struct Transfer {
   std::span<const TableRows> tables;  ///< A restore takes nothing else.
   float row_damping = 0;
   std::uint64_t stamp = 0;
+  /// For elastic trades. Statistics and tables' rows stay float32.
+  kernels::Wire wire = kernels::Wire::kFp32;
 };
 
 struct TransferResult {

@@ -49,6 +49,13 @@ void check_auto_period(const Options& options, const ElasticSettings& elastic) {
 
 }  // namespace
 
+kernels::Wire read_wire(Options options) {
+  const std::string name = options.choice("wire", {"fp32", "bf16", "int8"}, "fp32");
+  return name == "fp32"   ? kernels::Wire::kFp32
+         : name == "bf16" ? kernels::Wire::kBf16
+                          : kernels::Wire::kInt8;
+}
+
 ElasticSettings read_elastic(Options options) {
   ElasticSettings elastic;
   const std::vector<std::string> names = algorithm_names();
@@ -83,7 +90,12 @@ ElasticSettings read_elastic(Options options) {
   elastic.overlap = options.flag("overlap", true);
   elastic.sparse = options.flag("sparse", true);
   elastic.row_damping = options.number("row_damping", {0, 1}, elastic.row_damping);
-  options.choice("wire", {"fp32"}, "fp32");
+  elastic.wire = read_wire(options);
+  if (elastic.wire != kernels::Wire::kFp32 && !elastic.is_elastic()) {
+    options.fail("wire", elastic.algorithm_name() +
+                             " replaces a worker's weights, so rounding would lose its progress; "
+                             "use fp32, or easgd, easgd_sync or eamsgd");
+  }
   if (options.has("weight_limit"))
     elastic.weight_limit = options.number("weight_limit", {1e-6, 1e30});
   check_auto_period(options, elastic);
@@ -110,6 +122,8 @@ std::string ElasticSettings::describe(std::size_t trainers, double resolved_rho)
   std::string text = fmt::format("{}, communication period {}", algorithm_name(),
                                  has_auto_period ? "auto" : std::to_string(communication_period));
   if (is_elastic()) text += fmt::format(", moving rate {:.4g}", moving_rate(trainers));
+  if (wire != kernels::Wire::kFp32)
+    text += wire == kernels::Wire::kBf16 ? ", bf16 wire" : ", int8 wire";
   return resolved_rho > 0 ? text + fmt::format(", rho {:.4g}", resolved_rho) : text;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "easgd/options.h"
+#include "kernels/wire.h"
 
 namespace easgd {
 
@@ -28,6 +29,7 @@ struct ElasticSettings {
   double row_damping = 0.75;
   /// Each worker finds its own period, and `communication_period` is only a guess for estimates.
   bool has_auto_period = false;
+  kernels::Wire wire = kernels::Wire::kFp32;
 
   std::string algorithm_name() const;
   /// Whether the moving rate and rho mean anything.
@@ -48,6 +50,9 @@ struct ElasticSettings {
   /// at `rate`. A rate of 0 gives the bound that holds for any optimizer.
   std::string stability_warning(std::size_t trainers, double rate, double resolved_rho) const;
 };
+
+/// The section's `wire`.
+kernels::Wire read_wire(Options options);
 
 /// Every algorithm takes every key, so that a sweep can vary the algorithm alone.
 ElasticSettings read_elastic(Options options);

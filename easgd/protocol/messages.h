@@ -14,6 +14,7 @@
 
 #include "easgd/base/time.h"
 #include "easgd/error.h"
+#include "kernels/wire.h"
 
 namespace easgd::protocol {
 
@@ -28,7 +29,8 @@ inline constexpr Duration kLease = std::chrono::seconds(10);
 inline constexpr Duration kTimeToReconnect = std::chrono::seconds(4);
 inline constexpr std::size_t kMaxRequestRows = 8192;
 
-/// Floats on their way. Without an owner they are borrowed from the sender.
+/// Floats on their way, or the words that a narrow wire packs them into. Without an owner they are
+/// borrowed from the sender.
 struct Payload {
   std::shared_ptr<void> owner;
   float* data = nullptr;
@@ -205,6 +207,10 @@ enum class Operation : std::uint8_t {
 
 constexpr bool is_trade(Operation operation) { return operation >= Operation::kExchange; }
 
+constexpr bool is_elastic(Operation operation) {
+  return operation == Operation::kExchange || operation == Operation::kExchangeTogether;
+}
+
 constexpr bool has_values_in_reply(Operation operation) {
   return operation == Operation::kPull || is_trade(operation);
 }
@@ -228,7 +234,8 @@ struct Request {
   /// If there are any, the payload is these rows of a table that starts at `offset`. A push then
   /// counts for 1 / n^rate, where n is the number of the row's recent pushes.
   std::vector<std::uint32_t> rows;
-  std::vector<std::uint64_t> row_stamps;  ///< To restore: when the center held each.
+  std::vector<std::uint64_t> row_stamps;      ///< To restore: when the center held each.
+  kernels::Wire wire = kernels::Wire::kFp32;  ///< Only an elastic trade may have another.
 };
 
 struct Reply {

@@ -127,6 +127,7 @@ void serialize(Archive& archive, Request& m) {
   archive(m.sender, m.epoch, m.generation, m.sequence, m.acked, m.offset, m.count, m.rate,
           m.momentum, m.round, m.stamp);
   up_to(archive, m.operation, Operation::kAverage);
+  up_to(archive, m.wire, kernels::Wire::kInt8);
   numbers(archive, m.rows, kMaxRequestRows);
   numbers(archive, m.row_stamps, kMaxRequestRows);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// A message is a header frame and, if it has a payload, a frame of raw little-endian float32.
+// A message is a header frame and, if it has a payload, a frame of raw little-endian words.
 // In every version a header starts with "EASG" and the version as two bytes, low first.
 
 #include <optional>
@@ -11,7 +11,7 @@
 
 namespace easgd::protocol {
 
-inline constexpr std::uint16_t kVersion = 3;
+inline constexpr std::uint16_t kVersion = 4;
 
 /// Texts are cut at `kMaxTextBytes`.
 std::string encode_header(const Message& message);

@@ -1,5 +1,8 @@
+#include <optional>
+
 #include "kernels/cpu/layers.h"
 #include "kernels/cpu/primitive.h"
+#include "kernels/cpu/sparse_conv.h"
 
 namespace easgd::kernels::cpu {
 namespace {
@@ -50,6 +53,7 @@ class Conv2dLayer final : public Layer {
                          Primitive::reorder(plain, to_input.weights_desc())};
     filter_gradient_ = {{to_weights.diff_weights_desc(), engine()},
                         Primitive::reorder(to_weights.diff_weights_desc(), plain)};
+    if (SparseConvBackward::suits(s)) sparse_.emplace(s);
   }
 
   void forward(const LayerTensors& t) override {
@@ -57,6 +61,7 @@ class Conv2dLayer final : public Layer {
   }
 
   void backward(const LayerTensors& t) override {
+    if (sparse_ && sparse_->run(t)) return;
     if (relu_) gate_output_gradient(t, outputs_);
     to_weights_.run({t.input, t.output_gradient, filter_gradient_.data(), t.bias_gradient});
     filter_gradient_.reorder.run({filter_gradient_.data(), t.weight_gradient});
@@ -73,6 +78,7 @@ class Conv2dLayer final : public Layer {
   BlockedFilters forward_filters_;
   BlockedFilters backward_filters_;
   BlockedFilters filter_gradient_;
+  std::optional<SparseConvBackward> sparse_;
 };
 
 }  // namespace

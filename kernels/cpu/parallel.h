@@ -21,4 +21,15 @@ void in_parallel(std::size_t count, const Body& body) {
   }
 }
 
+/// Calls body(index) for each of [0, count), which are large pieces of work.
+template <class Body>
+void each_in_parallel(std::size_t count, const Body& body) {
+  if (omp_get_max_threads() == 1) {
+    for (std::size_t index = 0; index < count; ++index) body(index);
+    return;
+  }
+#pragma omp parallel for schedule(static)
+  for (std::size_t index = 0; index < count; ++index) body(index);
+}
+
 }  // namespace easgd::kernels::cpu

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from cluster import Cluster, stop_all
 from conftest import ENDLESS, SYNTHETIC, wait_for
@@ -18,6 +20,24 @@ def test_every_algorithm_learns_and_meets_the_budget(lab, algorithm):
     summary = lab.summary()
     assert (summary["algorithm"], summary["steps"]) == (algorithm, 901)
     assert summary["eval"]["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("settings", "share"),
+    [("{wire: bf16, rho: 0.01}", 0.5), ("{wire: int8, algorithm: easgd_sync}", 0.377)],
+)
+def test_a_narrow_wire_learns_on_fewer_bytes(lab, settings, share):
+    def planned(*more):
+        return json.loads(lab.easgd("plan", SYNTHETIC, "--json", *more))["exchange_bytes"]
+
+    lab.train(f"--set=elastic={settings}", "--set=train.steps=900").finish()
+    summary = lab.summary()
+    assert summary["eval"]["accuracy"] > 0.85
+    for moved in (
+        summary["wire_bytes"] / summary["exchanges"],
+        planned(f"--set=elastic={settings}"),
+    ):
+        assert moved / planned() == pytest.approx(share, abs=0.005)
 
 
 @pytest.mark.parametrize("algorithm", ["easgd", "downpour", "diloco"])

@@ -25,7 +25,8 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
       .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping),
       .adapts = elastic.has_auto_period,
       .compute_threads = plan.compute_threads(),
-      .trades_rows = !plan.descent().sparse_tables().empty()};
+      .trades_rows = !plan.descent().sparse_tables().empty(),
+      .wire = elastic.wire};
   switch (elastic.algorithm) {
     case Algorithm::kEasgd:
     case Algorithm::kEamsgd:
@@ -117,8 +118,7 @@ void Exchanger::measure_distance() {
   if (start < next_distance_) return;
   const Duration cost_before = processor_time();
   // An elastic reply is the rate times the gap, and any other is the gap itself.
-  const bool is_elastic = schedule_.operation == Operation::kExchange ||
-                          schedule_.operation == Operation::kExchangeTogether;
+  const bool is_elastic = protocol::is_elastic(schedule_.operation);
   double squares = 0;
   for (const Variable& variable : layout_->variables()) {
     const Policy policy = variable.options.policy;
@@ -143,7 +143,8 @@ void Exchanger::launch(bool wait) {
   stamp_ = std::max(stamp_ + 1, job_step_);
   launched_at_ = Clock::now();
   client_->start({schedule_.operation, staging_, schedule_.rate, false, schedule_.momentum, round_,
-                  center_copy_, replica_->rows_in_flight(), schedule_.row_damping, stamp_});
+                  center_copy_, replica_->rows_in_flight(), schedule_.row_damping, stamp_,
+                  schedule_.wire});
   stage_ = Stage::kTrading;
 }
 

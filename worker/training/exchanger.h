@@ -24,6 +24,7 @@ struct ExchangeSchedule {
   bool adapts = false;
   int compute_threads = 0;  ///< That share the host's processors with the exchanges.
   bool trades_rows = false;
+  kernels::Wire wire = kernels::Wire::kFp32;
 };
 
 ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank);

@@ -13,10 +13,10 @@ using PoolForward = dnnl::pooling_v2_forward;
 using PoolBackward = dnnl::pooling_v2_backward;
 #endif
 
-class PoolLayer final : public Layer {
+class AveragePoolLayer final : public Layer {
  public:
-  template <class Pool>
-  PoolLayer(const Pool& s, dnnl::algorithm rule) {
+  explicit AveragePoolLayer(const AveragePool& s) {
+    const auto rule = dnnl::algorithm::pooling_avg_exclude_padding;
     const auto input = input_images(s.rows, s.channels, s.y, s.x);
     const auto output = output_images(s.rows, s.channels, s.y, s.x);
     const dnnl::memory::dims strides{s.y.stride, s.x.stride};
@@ -30,32 +30,24 @@ class PoolLayer final : public Layer {
                                              strides, window, dilation, before, after);
     const auto backward = describer<PoolBackward>(attributes(), forward)(
         rule, input, output, strides, window, dilation, before, after);
-    forward_ = {forward, {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WORKSPACE}};
-    backward_ = {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_WORKSPACE}};
-    winners_ = {forward.workspace_desc(), engine()};
+    forward_ = {forward, {DNNL_ARG_SRC, DNNL_ARG_DST}};
+    backward_ = {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC}};
   }
 
-  void forward(const LayerTensors& t) override {
-    forward_.run({t.input, t.output, winners_.get_data_handle()});
-  }
+  void forward(const LayerTensors& t) override { forward_.run({t.input, t.output}); }
   void backward(const LayerTensors& t) override {
-    backward_.run({t.output_gradient, t.input_gradient, winners_.get_data_handle()});
+    backward_.run({t.output_gradient, t.input_gradient});
   }
 
  private:
   Primitive forward_;
   Primitive backward_;
-  dnnl::memory winners_;  ///< Empty for an average.
 };
 
 }  // namespace
 
-std::unique_ptr<Layer> make_layer(const MaxPool& shape) {
-  return std::make_unique<PoolLayer>(shape, dnnl::algorithm::pooling_max);
-}
-
 std::unique_ptr<Layer> make_layer(const AveragePool& shape) {
-  return std::make_unique<PoolLayer>(shape, dnnl::algorithm::pooling_avg_exclude_padding);
+  return std::make_unique<AveragePoolLayer>(shape);
 }
 
 }  // namespace easgd::kernels::cpu
