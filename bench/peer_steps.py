@@ -15,7 +15,7 @@ from typing import Any
 import fashion
 
 Step = Callable[[Any, Any], Any]
-SHAPES = {
+SHAPES: dict[str, list[tuple[int, ...]]] = {
     "mlp": [(784, 256), (256, 128), (128, 10)],
     "cnn": [(3, 3, 1, 32), (3, 3, 32, 64), (9216, 10)],
 }
@@ -80,7 +80,7 @@ def in_tensorflow(name: str, xla: bool) -> tuple[Step, Callable[[Any], Any]]:
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
-    tf.config.threading.set_inter_op_parallelism_threads(-1)  # On the calling thread.
+    tf.config.threading.set_inter_op_parallelism_threads(1)
     model, optimizer = keras_model(name)
 
     def step(x: Any, y: Any) -> None:

@@ -24,13 +24,17 @@ model = keras.Sequential(
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
 elastic = easgd.keras.ElasticAveraging(
-    communication_period=10, batch_size=128, evaluate_on=fashion.load("t10k")
+    communication_period=10,
+    # The budget, for all workers together, ends `fit`. So a job that is restarted goes on.
+    steps=role.script.get("epochs", 6) * 60_000 // 128,
+    batch_size=128,
+    evaluate_on=fashion.load("t10k"),
 )
 model.fit(
     images,
     labels,
     batch_size=128,
-    epochs=role.script.get("epochs", 6),
+    epochs=1000,
     callbacks=[elastic],
     verbose=0,
 )

@@ -6,6 +6,7 @@
 #include "easgd/base/process.h"
 #include "easgd/cluster/scheduler.h"
 #include "easgd/config/document.h"
+#include "easgd/storage/safetensors.h"
 #include "ps/server.h"
 
 namespace easgd::task {
@@ -67,6 +68,9 @@ void Guest::start() {
   }
   if (!leads_ && job.is_over()) {
     code_ = ExitCode::kFinished;
+    load_tensors(RunDirectory(job.settings.run_dir.value_or("")).model_file(),
+                 plan_.layout().variables(), replica_.weights().data());
+    replica_.store_weights();
     return;
   }
   if (leads_) replica_.fetch_weights();

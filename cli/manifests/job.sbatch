@@ -28,8 +28,10 @@ code=0
 srun --export=ALL --kill-on-bad-exit=0 --wait=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   "${{task[@]}}" || code=$?
 
-# 143: the time limit is near. 200: a task stayed unreachable.
-if ! $ended_by_slurm && ((code == 143 || code == 200)) && ((${{SLURM_RESTART_COUNT:-0}} < 20)); then
+# 143: the time limit is near. 200: a task stayed unreachable, which is also what servers say when
+# the workers have failed to start. So only a job that has trained gets another turn.
+if ! $ended_by_slurm && ((code == 143 || code == 200)) && ((${{SLURM_RESTART_COUNT:-0}} < 20)) &&
+  [[ $run_dir/metrics.jsonl -nt $run_dir/submitted.yaml ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$code"

@@ -235,6 +235,11 @@ std::string kubernetes_manifest(const ManifestRequest& request, const Flags& fla
         "# First, once:\n"
         "#   easgd keygen | kubectl create secret generic {} --from-file=secret=/dev/stdin{}\n",
         pods.secret(), flags.has("namespace") ? " -n " + flags.required("namespace") : "");
+    if (request.target == "katib") {
+      text += fmt::format(
+          "#   kubectl label namespace {} katib.kubeflow.org/metrics-collector-injection=enabled\n",
+          flags.text("namespace").value_or("YOUR_NAMESPACE"));
+    }
     if (!flags.has("claim"))
       text +=
           "# `kubectl delete -f` of this file also deletes the volume claim, and the run with "

@@ -1,7 +1,6 @@
 #include "cli/manifests/request.h"
 
 #include <fmt/core.h>
-#include <regex.h>
 
 #include <algorithm>
 #include <cctype>
@@ -99,15 +98,6 @@ int read_gpus(const Flags& flags, const TrainSettings& train) {
 }
 
 }  // namespace
-
-bool matches(const std::string& text, const std::string& pattern) {
-  regex_t compiled{};
-  if (::regcomp(&compiled, ("^(" + pattern + ")$").c_str(), REG_EXTENDED | REG_NOSUB) != 0)
-    throw Error("a bad pattern: " + pattern);
-  const bool found = ::regexec(&compiled, text.c_str(), 0, nullptr, 0) == 0;
-  ::regfree(&compiled);
-  return found;
-}
 
 std::optional<std::string> matching(const Flags& flags, const std::string& flag,
                                     const std::string& pattern, const std::string& remedy) {

@@ -37,7 +37,6 @@ ManifestRequest read_manifest_request(const Flags& flags);
 /// The flag's value, if given. Throws InputError, with `remedy`, unless `pattern` matches it all.
 std::optional<std::string> matching(const Flags& flags, const std::string& flag,
                                     const std::string& pattern, const std::string& remedy);
-bool matches(const std::string& text, const std::string& pattern);
 
 std::string kubernetes_manifest(const ManifestRequest& request, const Flags& flags);
 std::string slurm_script(const ManifestRequest& request, const Flags& flags);

@@ -49,8 +49,7 @@ std::string slurm_script(const ManifestRequest& request, const Flags& flags) {
   if (!request.has_threads) words.emplace_back(R"("--set=train.threads=$SLURM_CPUS_PER_TASK")");
   if (!request.has_secret) words.emplace_back(R"("--set=network.secret_file=$run_dir/job.secret")");
   if (!flags.operands().empty())
-    words.push_back(
-        shell_word("--paths-from=" + fs::absolute(flags.operand()).parent_path().string()));
+    words.push_back(shell_word("--paths-from=" + request.config.node().origin.folder));
   for (const std::string& assignment : flags.texts("set")) {
     if (!assignment.starts_with("cluster")) words.push_back(shell_word("--set=" + assignment));
   }

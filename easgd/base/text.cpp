@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 #include <iconv.h>
+#include <regex.h>
 #include <boost/nowide/utf/utf.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <stdexcept>
 #include <system_error>
 
 namespace easgd {
@@ -67,6 +69,16 @@ std::string as_utf8(std::string bytes) {
   ::iconv_close(converter);
   text.resize(text.size() - out_left);
   return whole ? text : bytes;
+}
+
+bool matches(const std::string& text, const std::string& pattern) {
+  regex_t compiled{};
+  if (::regcomp(&compiled, ("^(" + pattern + ")$").c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+    throw std::invalid_argument("a bad pattern: " + pattern);
+  const bool found = text.find('\0') == std::string::npos &&
+                     ::regexec(&compiled, text.c_str(), 0, nullptr, 0) == 0;
+  ::regfree(&compiled);
+  return found;
 }
 
 bool is_utf8(std::string_view text) {

@@ -18,6 +18,8 @@ std::string printable(std::string text);
 /// A text file's bytes, without a byte-order mark and converted from UTF-16 if they are that.
 std::string as_utf8(std::string bytes);
 
+/// Whether a POSIX extended regular expression matches all of the text.
+bool matches(const std::string& text, const std::string& pattern);
 bool is_utf8(std::string_view text);
 /// In quotes, printable and cut short, for a file's text on its way into a message.
 std::string in_quotes(std::string_view text);

@@ -86,6 +86,20 @@ class StrayCommaCheck final : public YAML::EventHandler {
   int last_start_ = -1;
 };
 
+bool is_a_scripts(const Node& node) { return node.dotted_key().starts_with("script."); }
+
+/// No reader of ours types a script's values, so an unquoted one is a flag or a number if it looks
+/// like one, and is then spelt as JSON has it.
+void type_unquoted(Node& node) {
+  if (!is_a_scripts(node)) return;
+  std::string text = lower_case(node.scalar);
+  if (const std::size_t first = text.starts_with('-') ? 1 : 0;
+      text.size() > first && text[first] == '.')
+    text.insert(first, "0");
+  node.is_literal = matches(text, R"(true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)");
+  if (node.is_literal) node.scalar = text;
+}
+
 /// Turns YAML text into nodes.
 class Importer {
  public:
@@ -132,7 +146,9 @@ class Importer {
                 : yaml.IsSequence() ? Kind::kList
                 : yaml.IsScalar()   ? Kind::kScalar
                                     : Kind::kNull;
+    into.is_literal = false;
     if (yaml.IsScalar()) into.scalar = yaml.Scalar();
+    if (yaml.IsScalar() && yaml.Tag() == "?") type_unquoted(into);
     if (yaml.IsMap()) convert_map(yaml, into, depth, false);
     if (!yaml.IsSequence()) return;
     for (const YAML::Node& item : yaml) {
@@ -210,7 +226,7 @@ bool is_blank(const Node& node) {
 void emit(const Node& node, YAML::Emitter& out, bool json) {
   if (node.kind == Kind::kNull) out << YAML::Null;
   if (node.kind == Kind::kScalar) {
-    if (json && !node.is_literal) out << YAML::DoubleQuoted;
+    if ((json || is_a_scripts(node)) && !node.is_literal) out << YAML::DoubleQuoted;
     out << node.scalar;
   }
   if (node.kind != Kind::kList && node.kind != Kind::kMap) return;
@@ -274,6 +290,7 @@ void assign(Options& root, const std::string& assignment, const Origin& origin) 
     node->kind = Kind::kScalar;
     node->scalar = value;
     node->origin = origin;
+    type_unquoted(*node);
   }
 }
 

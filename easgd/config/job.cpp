@@ -107,6 +107,8 @@ bool Job::is_over() const {
     if (old.steps != settings.train.steps || old.epochs != settings.train.epochs ||
         !(old.steps || old.epochs))
       return false;
+    // A program with its own loop may have finished short of the budget.
+    if (!old.epochs && summary->work.steps < old.steps) return false;
   } catch (const InputError&) {
     return false;
   }

@@ -76,24 +76,8 @@ class Role:
     """The config's `script` section, whose keys are yours."""
 
 
-def _typed(value: Any) -> Any:
-    """A config holds its single values as text."""
-    if isinstance(value, dict):
-        return {key: _typed(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_typed(each) for each in value]
-    if not isinstance(value, str):
-        return value
-    for convert in (int, float):
-        try:
-            return convert(value)
-        except ValueError:
-            pass
-    return {"true": True, "false": False}.get(value.lower(), value)
-
-
 def role_in(job: _native.Job) -> Role:
-    script = _typed(json.loads(job.config_json).get("script", {}))
+    script = json.loads(job.config_json).get("script", {})
     return Role(
         job.job_name,
         job.task_index,

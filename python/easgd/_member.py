@@ -10,7 +10,7 @@ import sys
 from types import TracebackType
 from typing import TYPE_CHECKING, SupportsFloat, TypeVar
 
-from easgd import _native
+from easgd import _exits, _native
 from easgd._job import JobOptions, find_job, role_in
 from easgd._replica import Arena, Replica
 
@@ -38,6 +38,7 @@ class Member:
         self._code: int | None = None
         self._running = False
         self._session = _native.Session(job, replica.registry, replica, replica.threads)
+        _exits.watch_sys_exit()
         atexit.register(self._finish_at_exit)
         try:
             self._running = self._session.running()
@@ -108,15 +109,21 @@ class Member:
         trace: TracebackType | None,
     ) -> None:
         if failure is None:
-            self.finish()
-        else:
-            self._end_because(failure)
+            return self.finish()
+        self._end_because(failure)
+        if isinstance(failure, Exception) and self._was_stopped:
+            raise JobEnded(self._code) from failure
+
+    @property
+    def _was_stopped(self) -> bool:
+        return self._code in (130, 143)
 
     def _before_step(self) -> None:
         if not self._running:
             raise JobEnded(self._conclude())
 
     def _after_step(self, learning_rate: float) -> None:
+        _exits.forget_request()
         try:
             self._running = self._session.step(learning_rate)
         except Exception as failure:
@@ -136,34 +143,34 @@ class Member:
             try:
                 self._code = self._session.finish()
             except Exception as failure:
-                self._end_because(failure)
+                self._abandon(failure)
                 raise
             atexit.unregister(self._finish_at_exit)
         return self._code
 
+    def _abandon(self, failure: BaseException) -> None:
+        self._running = False
+        self._code = getattr(failure, "exit_code", 1)
+        self._session.abandon(ascii(failure))
+        atexit.unregister(self._finish_at_exit)
+
     def _end_because(self, failure: BaseException) -> None:
-        if isinstance(failure, KeyboardInterrupt) or (
-            isinstance(failure, SystemExit) and not failure.code
-        ):
+        # A stop signal also kills a data loader's processes, which the loop sees as an error.
+        is_stop = isinstance(failure, KeyboardInterrupt) or _native.stop_requested()
+        if self._code is not None:
+            return
+        if is_stop or (isinstance(failure, SystemExit) and not failure.code):
             self._conclude()
-        elif self._code is None:
-            self._running = False
-            self._code = getattr(failure, "exit_code", 1)
-            self._session.abandon(ascii(failure))
-            atexit.unregister(self._finish_at_exit)
+        else:
+            self._abandon(failure)
 
     def _finish_at_exit(self) -> None:
         if os.getpid() != self._owner:
             return
-        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         try:
-            if uncaught is not None:
-                return self._end_because(uncaught)
-            code = self._conclude()
+            self._end_because(_exits.cause() or SystemExit())
         except _native.Error as failure:
             print(f"easgd: error: {failure}", file=sys.stderr)
-            code = failure.exit_code
-        if code != 0:  # No other way is left to tell a scheduler that the job is not done.
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(code)
+            _exits.exit_now(failure.exit_code)
+        if self._code and self._was_stopped:
+            _exits.exit_now(self._code)

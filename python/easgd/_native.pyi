@@ -8,6 +8,8 @@ from easgd._replica import Replica
 
 version: str
 
+def stop_requested() -> bool: ...
+
 class Error(RuntimeError):
     exit_code: int
 

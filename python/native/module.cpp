@@ -119,6 +119,7 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("config_json",
                    [](const Job& self) { return config::to_json(self.config.node()); })
       .def_ro("cluster", &Job::cluster);
+  module.def("stop_requested", stop_requested);
   module.def("find_job", find_job, nb::arg("path").none(), nb::arg("assignments"),
              nb::arg("cluster"), nb::arg("task").none());
 

@@ -34,8 +34,8 @@ bool frames(std::string_view bytes) {
     if (auto* request = std::get_if<protocol::Request>(&*message);
         request != nullptr && request->operation != protocol::Operation::kPull &&
         request->count < 4096) {
-      request->payload =
-          protocol::Payload::copy_of(std::vector(request->count, 1.0F).data(), request->count);
+      const std::vector words(kernels::request_words(request->wire, request->count), 1.0F);
+      request->payload = protocol::Payload::copy_of(words.data(), words.size());
     }
     ps::ShardEffects effects;
     shard.receive(std::move(*message), "peer", now += std::chrono::milliseconds(200), effects);

@@ -97,5 +97,5 @@ def test_the_keras_example(lab, backend):
     lab.start(
         "easgd", "train", "--run-dir=run", "--set=script.epochs=2", *example, env=env
     ).finish()
-    assert lab.summary()["steps"] == 940 and lab.summary()["eval"]["accuracy"] > 0.82
+    assert lab.summary()["steps"] == 937 and lab.summary()["eval"]["accuracy"] > 0.82
     assert tensors(lab.run_dir / "model.safetensors")["0.moving_mean"].any()

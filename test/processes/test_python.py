@@ -32,9 +32,9 @@ def test_the_cluster_and_its_devices():
     assert str(merged) == "/job:worker/task:2/device:GPU:1" and merged.task == 2
     with pytest.raises(ValueError, match="/job:worker/task:0"):
         cluster.parse_device("c:3")
-    role = easgd.role(cluster=cluster, task_index=0, settings={"script.sizes": [1, 2.5, "x"]})
+    role = easgd.role(cluster=cluster, task_index=0, settings={"script.sizes": [1, 2.5, "007"]})
     assert (role.rank, role.workers, role.is_chief) == (0, 1, False)
-    assert role.script == {"sizes": [1, 2.5, "x"]}
+    assert role.script == {"sizes": [1, 2.5, "007"]}
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,40 @@ def test_a_script_works_on_after_its_job_and_may_fork(lab):
 
 @pytest.mark.parametrize(
     ("script", "words"),
-    [(BOWL + "    step(); 1 / 0", "ZeroDivisionError"), ("pass", "ended without training")],
+    [
+        (BOWL + "    step(); 1 / 0", "ZeroDivisionError"),
+        ("pass", "ended without training"),
+        (BOWL + "    step(); sys.exit('bad data')", "bad data"),
+    ],
 )
 def test_a_script_that_fails_fails_the_job(lab, script, words):
     assert words in lab.script(script).finish(1)
+    assert not (lab.run_dir / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(("option", "code"), [("steps=0", 2), ("steps=1", 200)])
+def test_an_uncaught_error_exits_with_its_own_code(lab, option, code):
+    job = {"cluster": {"ps": free_addresses(1), "worker": ["w:1"]}}
+    job["settings"] = {"network.timeout_seconds": 1, "network.lease_seconds": 1}
+    script = f"import easgd, numpy; easgd.Worker({{'x': numpy.ones(1)}}, {option}, **{job})"
+    lab.start(sys.executable, "-c", script).finish(code)
+
+
+def test_an_error_that_a_stop_signal_causes_still_saves(lab):
+    loop = "    for _ in range(50): step()\n    import os; os.kill(os.getpid(), 15); 1 / 0"
+    lab.script(BOWL + loop, "--workers=1", "--max-restarts=0").finish(143)
+    assert (lab.summary()["status"], lab.summary()["steps"]) == ("interrupted", 50)
+
+
+def test_a_worker_of_a_finished_run_gets_its_center_and_its_values(lab):
+    script = (
+        BOWL + "    while worker.running: step()\n    worker.finish(); print(x[0], role.script)"
+    )
+    flags = ["--set=train.steps=60", "--set=script={a: '1.10', b: 007, c: True, d: .5, e: 1e-3}"]
+    lab.script(script, *flags).finish()
+    center = float(tensors(lab.run_dir / "model.safetensors")["x"][0])
+    values = {"a": "1.10", "b": "007", "c": True, "d": 0.5, "e": 0.001}
+    assert f"worker-1: {center} {values}" in lab.script(script, *flags).finish()
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 
 import pytest
@@ -150,3 +151,15 @@ def test_the_shipped_sweeps_resolve(lab, file):
     sweep = lab.start_sweep(config=file)
     wait_for(lambda: "The moving rate is" in sweep.output or sweep.popen.poll() is not None)
     assert "The moving rate is" in sweep.output
+
+
+def test_a_stored_sweep_of_format_1_is_kept_and_extended(lab):
+    stored = ROOT / "test/fixtures/sweep_format_1"
+    shutil.copytree(stored, lab.folder / "sweep")
+    more = "--vary=elastic.communication_period=2,5,7"
+    assert "Keeping 2 runs" in lab.easgd("sweep", stored / "sweep.yaml", "--run-dir=sweep", more)
+    *old, new = rows(lab)
+    for row in old:
+        summary = json.loads((stored / row["run"] / "summary.json").read_text())
+        assert float(row["train_seconds"]) == pytest.approx(summary["train_seconds"], rel=1e-6)
+    assert len(old) == 2 and new["status"] == "finished"

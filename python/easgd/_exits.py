@@ -1,0 +1,49 @@
+"""How the program is ending, which Python does not tell those who run at exit."""
+
+import atexit
+import os
+import sys
+from typing import Any, NoReturn
+
+from easgd._native import Error
+
+_request: SystemExit | None = None
+
+
+def watch_sys_exit() -> None:
+    """From now on `cause` also knows of a call to `sys.exit`."""
+    plain = sys.exit
+
+    def noted_exit(code: Any = None, /) -> NoReturn:
+        global _request
+        _request = SystemExit(code)
+        plain(code)
+
+    forget_request()
+    if getattr(plain, "__module__", None) != __name__:
+        sys.exit = noted_exit
+
+
+def forget_request() -> None:
+    """For one that was caught, since the program goes on."""
+    global _request
+    _request = None
+
+
+def cause() -> BaseException | None:
+    if hasattr(sys, "ps1"):  # An interactive session outlives its exceptions.
+        return None
+    return getattr(sys, "last_value", _request)
+
+
+def exit_now(code: int) -> NoReturn:
+    """At exit, no other way is left to choose the code that a scheduler goes by."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+@atexit.register
+def _exit_with_an_errors_own_code() -> None:
+    if isinstance(failure := cause(), Error):
+        exit_now(getattr(failure, "exit_code", 2 if isinstance(failure, ValueError) else 1))
