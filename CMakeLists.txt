@@ -8,6 +8,7 @@ option(EASGD_UNITY "Compile sources in batches, which halves a clean build" ON)
 option(EASGD_SANITIZE "Also test the protocol under AddressSanitizer and ThreadSanitizer" OFF)
 option(EASGD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(EASGD_FUZZ "Build easgd-fuzz, which needs clang" OFF)
+set(EASGD_CUDA_ARCHITECTURES "" CACHE STRING "Such as 90; by default all from 75 on")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

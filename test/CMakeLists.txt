@@ -67,6 +67,9 @@ foreach(suite python torch)
 endforeach()
 set_tests_properties(python.torch PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
 
+# The longest go first, so that none is left to run alone at the end.
+set_tests_properties(processes.faults processes.stopping PROPERTIES COST 100)
+
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)
 else()

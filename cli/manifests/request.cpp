@@ -36,7 +36,7 @@ const std::map<std::string, std::string>& flag_targets() {
 
 std::string read_target(const Flags& flags) {
   const std::vector<std::string> targets{"tfjob", "jobs", "slurm", "katib", "serve"};
-  const std::string target = lower_case(flags.text("for").value_or(""));
+  std::string target = lower_case(flags.text("for").value_or(""));
   if (std::count(targets.begin(), targets.end(), target) == 0)
     throw InputError("say what the manifest is --for: " + join(targets));
   for (const auto& [flag, fitting] : flag_targets()) {

@@ -71,7 +71,9 @@ void RunOutcome::aim_at(const Goal& goal) {
     for (const auto& [name, cost] : {std::pair{"seconds_to_target", "train_seconds"},
                                      {"samples_to_target", "samples"},
                                      {"bytes_to_target", "wire_bytes"}}) {
-      figures[name] = point.of(cost) - (back > 0 ? back * (point.of(cost) - before->of(cost)) : 0);
+      figures[name] =
+          point.of(cost) -
+          (before != nullptr && back > 0 ? back * (point.of(cost) - before->of(cost)) : 0);
     }
     return;
   }

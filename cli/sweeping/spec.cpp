@@ -76,7 +76,7 @@ Goal parse_goal(const std::string& text) {
         "expected accuracy, auc or loss and a number, such as accuracy=0.87, but found {}",
         in_quotes(text)));
   }
-  const Goal goal{metric, *value / (is_percent ? 100 : 1)};
+  Goal goal{metric, *value / (is_percent ? 100 : 1)};
   if (metric != "loss" && (goal.value <= 0 || goal.value > 1))
     throw InputError(fmt::format("{0} runs from 0 to 1; write {0}=0.87 or {0}=87%", metric));
   return goal;

@@ -82,7 +82,7 @@ TextTable settings_table(const Sweep& sweep, const Findings& findings) {
     const bool exists = axis < spec.varied.size();
     add_column(exists ? short_key(spec, spec.varied[axis].key) : "setting",
                [&](const Setting& setting) {
-                 const std::string value = exists ? setting.values[axis] : setting.label;
+                 std::string value = exists ? setting.values[axis] : setting.label;
                  if (!setting.is_baseline || axis > 0 || !exists) return value;
                  return value.empty() ? std::string("single worker") : value + ", single worker";
                });

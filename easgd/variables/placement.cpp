@@ -28,6 +28,7 @@ std::vector<Piece> place_balanced(const std::vector<TensorToPlace>& tensors, std
     }
     const std::size_t size = element_count(tensors[variable].shape);
     for (std::size_t begin = 0; begin < size;) {
+      // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there is always a shard.
       while (total * (shard + 1) / shards == placed) ++shard;
       const std::size_t length = std::min(size - begin, total * (shard + 1) / shards - placed);
       pieces.push_back(

@@ -9,6 +9,9 @@ set(architectures 75-real 80-real 90)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
   list(APPEND architectures 100-real 120-real)
 endif()
+if(EASGD_CUDA_ARCHITECTURES)
+  set(architectures ${EASGD_CUDA_ARCHITECTURES})
+endif()
 set_target_properties(easgd_cuda PROPERTIES
   CUDA_ARCHITECTURES "${architectures}"
   CUDA_RUNTIME_LIBRARY Static

@@ -23,6 +23,7 @@ stand_in_objects(stand_in
   stand_in/memory.cpp stand_in/nccl.cpp stand_in/runtime.cpp stand_in/streams.cpp
   stand_in/threads.cpp)
 stand_in_objects(stand_in_host ${EASGD_CUDA_HOST})
+easgd_compile_in_batches(stand_in_host)
 
 foreach(build plain checked)
   stand_in_kernels(stand_in_${build}_kernels ${EASGD_CUDA_KERNELS})
@@ -54,3 +55,4 @@ foreach(suite stand_in device_code workers)
   add_pytest(cuda.${suite} cuda processes/test_cuda_${suite}.py
              STAND_IN_DIR=${CMAKE_CURRENT_BINARY_DIR} NVCC=${CMAKE_CUDA_COMPILER})
 endforeach()
+set_tests_properties(cuda.stand_in PROPERTIES COST 100)

@@ -11,7 +11,7 @@ namespace easgd::test {
 namespace {
 
 /// 100 Ethernet frames, which take 0.1 s at this speed.
-constexpr std::size_t kParcelFloats = 100 * 1448 / sizeof(float);
+constexpr std::size_t kParcelFloats = std::size_t{100} * 1448 / sizeof(float);
 constexpr Emulation kSlowLink{1514 * 8 * 1000, std::chrono::milliseconds(20)};
 
 EmulatedLink::Parcel parcel_for(std::size_t shard) {

@@ -156,7 +156,7 @@ TEST_CASE("streams share out every record once in a pass", "[properties]") {
     const std::size_t workers = pick(1, 3);
     const int files = pick(1, 2) == 1 ? 1 : 6;
     const TempFolder folder;
-    const std::size_t rows = 6 * pick(1, 3);
+    const std::size_t rows = std::size_t{6} * pick(1, 3);
     const worker::Data data = data_of(numbered_files(folder, files, static_cast<int>(rows)) +
                                       "stream: true\nshuffle_buffer: 1");
     std::set<std::int32_t> seen;

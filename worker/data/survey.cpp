@@ -73,7 +73,9 @@ void compare_ranges(const Dataset& train, const Dataset& eval) {
   const auto largest = [](const Dataset& data) {
     float most = 0;
     for (const float value : data.floats) most = std::max(most, std::abs(value));
-    return data.bytes.empty() ? most : *std::max_element(data.bytes.begin(), data.bytes.end());
+    return data.bytes.empty()
+               ? most
+               : static_cast<float>(*std::max_element(data.bytes.begin(), data.bytes.end()));
   };
   const float in_train = largest(train);
   const float in_eval = largest(eval);
