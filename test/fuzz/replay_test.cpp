@@ -37,7 +37,8 @@ TEST_CASE("every fuzz target accepts its corpus, and survives mutations of it", 
       CHECK(target(bytes));
       ++files;
       Random random(bytes.size());
-      for (int trial = 0; trial < 400; ++trial) refused += target(mutated(bytes, random)) ? 0 : 1;
+      for (std::uint64_t trial = 0; trial < seeds_to_try(400); ++trial)
+        refused += target(mutated(bytes, random)) ? 0 : 1;
     }
     CHECK((files > 0 && refused > 0));
   }
