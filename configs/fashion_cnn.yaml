@@ -20,6 +20,7 @@ data:
 
 optimizer:
   name: adam
+  learning_rate: 0.002
 
 train:
   batch_size: 100

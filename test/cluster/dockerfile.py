@@ -18,6 +18,7 @@ HOST_VARIABLES = r"(?i).*_proxy|PIP_.*|SSL_CERT_.*|REQUESTS_CA_BUNDLE"
 def bootstrap(folder):
     mirror = run("apt-get", "indextargets", "--format=$(REPO_URI)", "Release: bookworm").split()[0]
     run("debootstrap", "--variant=minbase", "bookworm", folder, mirror)
+    folder.chmod(0o755)
     (folder / "etc/apt/sources.list").unlink()
     for path in filter(Path.exists, map(Path, HOST_FILES)):
         run("cp", "-rL", "--parents", "--remove-destination", path, folder)
