@@ -22,7 +22,7 @@ constexpr Duration kTimeout = std::chrono::seconds(60);
 constexpr float kMovingRate = 0.3F;
 constexpr double kMebibyte = 1 << 20;
 
-Address start_server(Children& children, int workers) {
+Address start_server(Children& children, int workers, bool shares_memory) {
   const Descriptor socket = listen_on({"127.0.0.1", 0});
   Address address = address_of(socket);
   std::string hosts;  // Names only: workers do not listen.
@@ -31,6 +31,7 @@ Address start_server(Children& children, int workers) {
       {"ps-0",
        {program_path("easgd-ps"), "/dev/null", "--quiet", "--set=network.lease_seconds=60",
         "--task-index=0", "--ps-hosts=" + address.to_string(), "--worker-hosts=" + hosts,
+        fmt::format("--set=network.shared_memory={}", shares_memory),
         fmt::format("--listen-fd={}", socket.get())},
        socket.get()});
   return address;
@@ -75,7 +76,7 @@ ExitCode bench_exchange(const Flags& flags) {
   variables.get_variable("weights", {std::int64_t{mib} << 18U});
   const Layout layout(variables, {}, 1);
   Children children;
-  const Address server = start_server(children, workers);
+  const Address server = start_server(children, workers, flags.has("shared-memory"));
 
   const std::uint64_t generation = fresh_id();
   Trader chief(protocol::kChiefRank, workers, layout, server, 0);
@@ -131,9 +132,11 @@ Command bench_exchange_command() {
   return {
       {"easgd bench exchange", "", "Times whole exchanges with a server process over loopback TCP.",
        "easgd bench exchange --mib 64",
-       with_timing_flags({{"mib", "N", "The model's size; 64 by default"},
-                          {"wire", "NAME", "fp32, bf16 or int8"},
-                          {"workers", "N", "Clients that exchange at once; 1 by default"}})},
+       with_timing_flags(
+           {{"mib", "N", "The model's size; 64 by default"},
+            {"wire", "NAME", "fp32, bf16 or int8"},
+            {"shared-memory", "", "Send tensors as a job does within one host, and not by TCP"},
+            {"workers", "N", "Clients that exchange at once; 1 by default"}})},
       bench_exchange};
 }
 

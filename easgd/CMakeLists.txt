@@ -14,7 +14,8 @@ easgd_library(easgd_core
     storage/array_file.cpp storage/checkpoints.cpp storage/numpy_file.cpp storage/run_directory.cpp
     storage/safetensors.cpp storage/servers_file.cpp storage/tfrecord.cpp storage/warm_start.cpp
     transport/connections.cpp transport/core_sharing.cpp transport/emulated_link.cpp
-    transport/frames.cpp transport/listen.cpp transport/listener.cpp transport/probe.cpp transport/secret.cpp
+    transport/frames.cpp transport/listen.cpp transport/listener.cpp transport/local_socket.cpp
+    transport/probe.cpp transport/secret.cpp transport/shared_slots.cpp
     variables/layout.cpp variables/placement.cpp variables/registry.cpp
   USES easgd_kernels
   DEPENDS Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog

@@ -70,8 +70,8 @@ void Center::trade(std::span<Request* const> group, bool late) {
       }
       break;
     case Operation::kAverage:
-      if (!late) average(group);
       for (Request* each : group) mix(each->payload.data, 1, center, -1, count);
+      if (!late) average(group);
       break;
     default:
       for (Request* each : group) {
@@ -132,25 +132,24 @@ void Center::expect_restores(bool expects) {
   if (std::exchange(expects_restores_, expects) && !expects) unpushed_ = {};
 }
 
+// The payloads are differences from the center, which float32 sums far better than weights.
 void Center::average(std::span<Request* const> group) {
   const Request& first = *group.front();
-  const protocol::Payload gradient = pull(first);
-  // Summed as differences from the center, which float32 holds far better than the weights' mean.
-  std::fill_n(gradient.data, first.count, 0.0F);
-  float* center = values_.get() + first.offset;
+  const std::size_t count = first.count;
+  scratch_.assign(2 * count, 0);
+  float* gradient = scratch_.data();
+  float* move = gradient + count;
   const float share = 1 / static_cast<float>(group.size());
-  for (const Request* each : group) {
-    const protocol::Payload gap = pull(first);
-    mix(gap.data, 1, each->payload.data, -1, first.count);
-    mix(gradient.data, 1, gap.data, share, first.count);
-  }
-  kernels::Update update{kernels::Sgd{}, first.count, center, gradient.data, {}, {first.rate}};
+  for (const Request* each : group) mix(gradient, 1, each->payload.data, -share, count);
+  kernels::Update update{kernels::Sgd{}, count, move, gradient, {}, {first.rate}};
   if (first.momentum > 0) {
     if (!momentum_) momentum_ = zeros<float>(size_);
     update.rule = kernels::Momentum{first.momentum, true};
     update.slots[0] = momentum_.get() + first.offset;
   }
-  kernels::cpu::update(update, 0, first.count);
+  kernels::cpu::update(update, 0, count);
+  mix(values_.get() + first.offset, 1, move, 1, count);
+  for (Request* each : group) mix(each->payload.data, 1, move, -1, count);
 }
 
 }  // namespace easgd::ps

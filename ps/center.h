@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "easgd/protocol/messages.h"
 
@@ -63,7 +64,8 @@ class Center {
 
   Zeros<float> values_;
   std::size_t size_;
-  Zeros<float> momentum_;  ///< DiLoCo's, from its first round on.
+  std::vector<float> scratch_;  ///< For averages.
+  Zeros<float> momentum_;       ///< DiLoCo's, from its first round on.
   /// In blocks, which are made as their rows come.
   std::unordered_map<std::uint64_t, Zeros<RowRecord>> row_records_;
   bool expects_restores_ = false;

@@ -45,7 +45,7 @@ bool Rounds::try_to_serve(const Key& key, Group& group, const Roster& roster, In
   newest_served_ = std::max(newest_served_, round);
   std::vector<Pending> by_rank;
   for (auto& entry : group) by_rank.push_back(std::move(entry.second));
-  serve(std::move(by_rank), late);
+  serve(by_rank, late);
   return true;
 }
 

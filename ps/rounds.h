@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -26,7 +27,7 @@ struct Pending {
 class Rounds {
  public:
   /// Gets a chunk's requests by rank, and whether their round was already served without them.
-  using Serve = std::function<void(std::vector<Pending> group, bool late)>;
+  using Serve = std::function<void(std::span<Pending> group, bool late)>;
 
   void add(Pending pending, const Roster& roster, Instant now, const Serve& serve);
   /// Serves the chunks that have nobody left to wait for.

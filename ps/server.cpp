@@ -74,6 +74,9 @@ ShardOptions shard_options(const Job& job) {
           .linger = network.linger,
           .lease = network.lease,
           .max_center_bytes = physical_memory_bytes(),
+          // Beyond 8, the one thread that does the arithmetic could not keep up.
+          .io_threads = std::clamp(usable_cores() / 2, 1, 8),
+          .shares_memory = network.shared_memory,
           .emulation = network.emulate};
 }
 
@@ -96,7 +99,10 @@ Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited)
 Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
                  const std::stop_token& abandon, const std::stop_token& unneeded) {
   Shard shard(options, Clock::now());
-  Listener listener(std::move(socket), secret, options.emulation);
+  Listener listener(
+      std::move(socket), secret,
+      {options.io_threads, options.shares_memory ? std::optional(options.epoch) : std::nullopt,
+       options.emulation});
   ShardEffects effects;
   Warnings warnings;
   std::uint64_t peak_bytes = 0;

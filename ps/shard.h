@@ -26,7 +26,10 @@ struct ShardOptions {
   std::size_t max_credit_bytes = std::size_t{4} << 20U;
   /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
   std::size_t max_chunk_bytes = std::size_t{512} << 10U;
-  std::optional<Emulation> emulation;  ///< Of the server's link.
+  // Of the server's link.
+  int io_threads = 1;
+  bool shares_memory = false;  ///< Only with an epoch that no other shard has.
+  std::optional<Emulation> emulation;
 };
 
 /// What a shard wants done.
@@ -67,7 +70,7 @@ class Shard {
  private:
   // In shard_requests.cpp.
   void on_request(protocol::Request request, const Route& from, Instant now, ShardEffects& out);
-  void serve(std::vector<Pending> group, bool late, ShardEffects& out);
+  void serve(std::span<Pending> group, bool late, ShardEffects& out);
   void review(Instant now, ShardEffects& out);
   std::size_t chunk_bytes() const;
   std::size_t credit_bytes() const;
@@ -91,6 +94,7 @@ class Shard {
   Seat chief_;
   std::map<std::uint32_t, Seat> evaluators_;
   protocol::ShardLoad load_;
+  std::vector<protocol::Request*> trades_;  ///< `serve`'s, kept for its capacity.
 
   // The present generation.
   std::uint64_t generation_ = 0;

@@ -49,16 +49,14 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
                           now < filled_at_ + options_.lease + protocol::kTimeToReconnect);
   const bool in_round = trades && request.round > 0;
   Pending pending{std::move(request), from, refused};
-  const auto answer = [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, out);
-  };
+  const auto answer = [&](std::span<Pending> group, bool late) { serve(group, late, out); };
   if (in_round) return rounds_.add(std::move(pending), roster_, now, answer);
-  answer({std::move(pending)}, true);
+  answer({&pending, 1}, true);
   if (!filling_.is_done()) review(now, out);
 }
 
-void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
-  std::vector<protocol::Request*> trades;
+void Shard::serve(std::span<Pending> group, bool late, ShardEffects& out) {
+  trades_.clear();
   for (Pending& each : group) {
     protocol::Request& request = each.request;
     if (each.refused) continue;
@@ -69,12 +67,12 @@ void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
     } else if (!request.rows.empty()) {
       center_.push_rows(request, periods_, std::max(traders_, 1U));
     } else if (request.operation != Operation::kSeed) {
-      trades.push_back(&request);
+      trades_.push_back(&request);
     } else if (const auto earlier = filling_.take(request)) {
       center_.seed(request, *earlier);
     }
   }
-  if (!trades.empty()) center_.trade(trades, late);
+  if (!trades_.empty()) center_.trade(trades_, late);
 
   for (Pending& each : group) {
     protocol::Request& request = each.request;
@@ -90,9 +88,8 @@ void Shard::serve(std::vector<Pending> group, bool late, ShardEffects& out) {
 }
 
 void Shard::review(Instant now, ShardEffects& out) {
-  rounds_.review(roster_, now, [&](std::vector<Pending> group, bool late) {
-    serve(std::move(group), late, out);
-  });
+  rounds_.review(roster_, now,
+                 [&](std::span<Pending> group, bool late) { serve(group, late, out); });
   if (generation_ == 0 || filling_.is_done()) return;
   filling_.review(roster_, now);
   if (!filling_.is_done()) return;

@@ -15,6 +15,7 @@ easgd_program(easgd-tests
     unit/optimizer_vectors_test.cpp unit/pacing_test.cpp unit/property_test.cpp
     unit/quadratic_test.cpp
     unit/readers_test.cpp unit/recovery_test.cpp unit/rounds_test.cpp unit/rows_test.cpp
+    unit/shared_slots_test.cpp
     unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp unit/wire_test.cpp
   USES easgd_library easgd_reference
   DEPENDS Catch2::Catch2WithMain fmt::fmt nlohmann_json::nlohmann_json third_party::hwy
@@ -25,14 +26,15 @@ target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_S
                            EASGD_TEST_PLUGIN="$<TARGET_FILE:smoothed>")
 add_dependencies(easgd-tests smoothed)
 
-foreach(suite algorithms config data exchange fuzz kernels membership optimizers pacing properties
-              quadratic recovery rounds rows storage training vectors)
+foreach(suite algorithms config cpu_bf16 data exchange fuzz kernels membership optimizers pacing
+              properties quadratic recovery rounds rows storage training vectors)
   # A recording with no cases must not pass.
   add_test(NAME ${suite} COMMAND_EXPAND_LISTS COMMAND easgd-tests "[${suite}]"
            "$<$<STREQUAL:${suite},vectors>:--warn;NoAssertions>")
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 300
                        FAIL_REGULAR_EXPRESSION "No test cases matched|No tests ran")
 endforeach()
+set_tests_properties(cpu_bf16 PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 set_tests_properties(properties PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
 
 add_test(NAME cuda.real_gpu COMMAND easgd-tests "[cuda]")
@@ -53,7 +55,7 @@ endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
               formats installed launcher model_files page peers plan plugins public_data resume
-              schedulers secrets serve status stopping sweep warm_start watching)
+              same_host schedulers secrets serve status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data

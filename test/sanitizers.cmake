@@ -6,7 +6,7 @@ set(protocol_sources
   easgd/client/center_view.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
   easgd/client/shard_transfer.cpp easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
   easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
-  easgd/transport/probe.cpp
+  easgd/transport/local_socket.cpp easgd/transport/probe.cpp easgd/transport/shared_slots.cpp
   ps/budget.cpp ps/center.cpp ps/filling.cpp ps/handshake.cpp ps/reply_log.cpp ps/roster.cpp
   ps/rounds.cpp ps/seat.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
 set(parser_sources
@@ -19,7 +19,7 @@ set(parser_sources
   worker/data/tf_example.cpp worker/data/tfrecord_source.cpp test/fuzz/targets.cpp)
 set(protocol_tests
   test/support/checks.cpp test/support/live_center.cpp test/support/sim_cluster.cpp
-  test/unit/exchange_test.cpp)
+  test/unit/exchange_test.cpp test/unit/shared_slots_test.cpp)
 set(simulated_tests
   test/unit/membership_test.cpp test/unit/recovery_test.cpp test/unit/rounds_test.cpp
   test/unit/rows_test.cpp)

@@ -159,6 +159,7 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
   settings.network.linger = read_seconds(network, "linger_seconds", 0, 60);
   settings.network.lease = read_seconds(network, "lease_seconds", 1, 10);
   settings.network.insecure = network.flag("insecure", false);
+  settings.network.shared_memory = network.flag("shared_memory", true);
   if (network.has("secret_file")) settings.network.secret_file = network.path("secret_file");
   if (network.has("listen")) settings.network.listen = network.text("listen");
   if (network.has("job_name")) settings.network.job_name = network.text("job_name");

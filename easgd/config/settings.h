@@ -50,6 +50,7 @@ struct NetworkSettings {
   Duration linger{};
   Duration lease{};
   bool insecure = false;
+  bool shared_memory = true;
   std::optional<std::string> secret_file;
   std::optional<std::string> listen;  ///< A host, or a host and a port.
   std::string job_name;

@@ -36,6 +36,7 @@ struct Connections::Line {
   Finding finding;
   std::future<Finding> probing;
   Instant next_probe;
+  SlotLender slots;
   // With an emulated link.
   bool connected = false;
   std::deque<protocol::Message> arrived;
@@ -75,6 +76,7 @@ void Connections::reconnect(std::size_t shard) {
     port->in.drop(shard);
     state_->lines[shard].connected = false;
   }
+  state_->lines[shard].slots = SlotLender();  // What was queued will never give its slots back.
   zmq::socket_t& socket = state_->sockets[shard];
   socket = frames::make_dealer(state_->context, state_->servers.secret);
   state_->items[shard] = {socket.handle(), 0, ZMQ_POLLIN, 0};
@@ -116,8 +118,14 @@ bool Connections::send(std::size_t shard, protocol::Message message) {
 
 bool Connections::send_now(std::size_t shard, protocol::Message& message) {
   Line& line = state_->lines[shard];
-  line.connected = frames::send_message(state_->sockets[shard], message, state_->sharing);
+  std::optional<Ticket> ticket;
+  if (const auto* request = std::get_if<protocol::Request>(&message)) {
+    if (line.slots.epoch() != request->epoch) line.slots = SlotLender(request->epoch);
+    ticket = line.slots.lend(request->payload);
+  }
+  line.connected = frames::send_message(state_->sockets[shard], message, state_->sharing, ticket);
   if (!line.connected) {
+    if (ticket) line.slots.take_back(*ticket);
     if (state_->port) state_->port->out.drop(shard);
     look_into(shard);
     return false;
@@ -151,8 +159,11 @@ void Connections::run_emulation() {
 
 std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
   zmq::socket_t& socket = state_->sockets[shard];
+  const auto redeem = [&](const Ticket& ticket) {
+    return state_->lines[shard].slots.redeem(ticket);
+  };
   for (zmq::message_t header; frames::receive_frame(socket, header);) {
-    if (auto message = frames::finish_message(socket, header)) return message;
+    if (auto message = frames::finish_message(socket, header, redeem)) return message;
   }
   return std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "easgd/transport/frames.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "easgd/protocol/wire.h"
 
@@ -75,7 +76,8 @@ bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
   return received;
 }
 
-bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing) {
+bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
+                  const std::optional<Ticket>& ticket) {
   Payload* payload = protocol::payload_of(message);
   const bool has_payload = payload != nullptr && payload->size > 0;
   const std::string header = protocol::encode_header(message);
@@ -90,22 +92,35 @@ bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing)
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
     loan->sharing->note_io_thread();
   };
+  sharing.note_payload(payload->size * sizeof(float));
+  if (ticket) {
+    *payload = Payload::copy_of(&*ticket, sizeof *ticket / sizeof(float));
+    send_frame(socket, "", true);
+  }
   const std::size_t bytes = payload->size * sizeof(float);
-  sharing.note_payload(bytes);
   return send(socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}},
               false);
 }
 
-std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header) {
+std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header,
+                                      const Redeem& redeem) {
   std::optional<Message> message = protocol::decode_header(header.to_string_view());
-  for (bool more = header.more(); more;) {
-    zmq::message_t frame;
-    more = receive_frame(socket, frame) && frame.more();
+  zmq::message_t last;
+  std::size_t count = 0;
+  for (bool more = header.more(); more; ++count) more = receive_frame(socket, last) && last.more();
+  if (count > 0) {
     Payload* payload = message ? protocol::payload_of(*message) : nullptr;
-    if (payload == nullptr || more || frame.size() % sizeof(float) != 0) {
-      message.reset();
+    std::optional<Payload> found;
+    if (payload != nullptr && count == 1 && last.size() % sizeof(float) == 0) {
+      found = adopt(std::move(last));
+    } else if (Ticket ticket; payload != nullptr && count == 2 && last.size() == sizeof ticket) {
+      std::memcpy(&ticket, last.data(), sizeof ticket);
+      found = redeem(ticket);
+    }
+    if (found) {
+      *payload = std::move(*found);
     } else {
-      *payload = adopt(std::move(frame));
+      message.reset();
     }
   }
   note_handover();

@@ -9,12 +9,14 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "easgd/protocol/messages.h"
 #include "easgd/transport/core_sharing.h"
 #include "easgd/transport/secret.h"
+#include "easgd/transport/shared_slots.h"
 
 namespace easgd::frames {
 
@@ -34,11 +36,14 @@ zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret);
 bool send_frame(zmq::socket_t& socket, std::string_view bytes, bool more);
 bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
 
-/// The payload is not copied.
-bool send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing);
+/// The payload is not copied. With a ticket, an empty frame and the ticket go in its place.
+bool send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing,
+                  const std::optional<Ticket>& ticket);
+
+using Redeem = std::function<std::optional<protocol::Payload>(const Ticket&)>;
 /// Reads the rest of the message that `header` starts.
-std::optional<protocol::Message> finish_message(zmq::socket_t& socket,
-                                                const zmq::message_t& header);
+std::optional<protocol::Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header,
+                                                const Redeem& redeem);
 
 void poll(std::vector<zmq::pollitem_t>& items, Duration patience);
 

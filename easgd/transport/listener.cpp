@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "easgd/protocol/wire.h"
 #include "easgd/transport/frames.h"
 #include "easgd/transport/listen.h"
 
@@ -48,13 +49,16 @@ struct Listener::State {
   std::vector<zmq::pollitem_t> items{{socket.handle(), 0, ZMQ_POLLIN, 0}};
   std::optional<EmulatedPort> port;
   std::set<std::string> emulated_routes;
+  std::optional<SlotBorrower> slots;
+  Instant next_review;
 };
 
-Listener::Listener(Descriptor socket, const Secret& secret,
-                   const std::optional<Emulation>& emulation)
+Listener::Listener(Descriptor socket, const Secret& secret, const ListenerOptions& options)
     : state_(new State{{CoreSharing::End::kServer, address_of(socket).is_loopback()},
-                       secret.public_key()}) {
-  if (emulation) state_->port.emplace(*emulation);
+                       secret.public_key(),
+                       zmq::context_t(options.io_threads)}) {
+  if (options.emulation) state_->port.emplace(*options.emulation);
+  if (options.shared_epoch) state_->slots.emplace(*options.shared_epoch);
   if (secret) {
     state_->gate = frames::make_socket(state_->context, zmq::socket_type::rep, 0);
     state_->gate.bind("inproc://zeromq.zap.01");
@@ -86,11 +90,19 @@ void Listener::serve(Duration patience, const Handler& handler) {
   frames::poll(state_->items, port ? port->shorten(patience) : patience);
   state_->sharing.tick();
   if (state_->gate) judge_clients(state_->gate, state_->public_key);
+  auto& slots = state_->slots;
+  if (slots && Clock::now() >= state_->next_review) {
+    slots->review();
+    state_->next_review = Clock::now() + std::chrono::seconds(5);
+  }
+  const auto redeem = [&](const Ticket& ticket) {
+    return slots ? slots->redeem(ticket) : std::nullopt;
+  };
   for (int served = 0; served < kMostAtOnce; ++served) {
     zmq::message_t route;
     zmq::message_t header;
     if (!frames::receive_frame(socket, route) || !frames::receive_frame(socket, header)) break;
-    auto message = frames::finish_message(socket, header);
+    auto message = frames::finish_message(socket, header, redeem);
     if (message && port && is_from_a_trainer(*message)) {
       state_->emulated_routes.insert(route.to_string());
       port->in.put({std::move(*message), 0, route.to_string()}, Clock::now());
@@ -116,8 +128,10 @@ void Listener::send_due() {
 }
 
 void Listener::send_now(const std::string& route, protocol::Message& message) {
-  if (frames::send_frame(state_->socket, route, true))
-    frames::send_message(state_->socket, message, state_->sharing);
+  if (!frames::send_frame(state_->socket, route, true)) return;
+  const protocol::Payload* payload = protocol::payload_of(message);
+  frames::send_message(state_->socket, message, state_->sharing,
+                       payload != nullptr ? SlotBorrower::ticket_for(*payload) : std::nullopt);
 }
 
 }  // namespace easgd

@@ -11,6 +11,15 @@
 
 namespace easgd {
 
+struct ListenerOptions {
+  /// They copy, encrypt and decrypt, each for some of the connections.
+  int io_threads = 1;
+  /// With the shard's epoch, clients on this host may send payloads through shared memory.
+  std::optional<std::uint64_t> shared_epoch;
+  /// It carries only trainers' messages, so that watching a job does not slow it.
+  std::optional<Emulation> emulation;
+};
+
 /// A server's end of its links. It drops what it cannot send at once, and what arrives malformed.
 class Listener {
  public:
@@ -18,8 +27,7 @@ class Listener {
   using Handler = std::function<void(protocol::Message, const std::string& route)>;
 
   /// Takes a socket from `listen_on`. With a secret, it admits only those who hold the same.
-  /// An emulated link carries only trainers' messages, so that watching a job does not slow it.
-  Listener(Descriptor socket, const Secret& secret, const std::optional<Emulation>& emulation = {});
+  Listener(Descriptor socket, const Secret& secret, const ListenerOptions& options);
   /// Gives the last answers a moment to leave.
   ~Listener();
 

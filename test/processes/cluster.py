@@ -20,6 +20,8 @@ class Cluster:
     def start(self, task, *arguments, env=None):
         job, index = task.split("-")
         command = [f"easgd-{job}", self.config, *self.common, "--task_id", index, *arguments]
+        if task == "ps-1":  # As if it were on another host.
+            command.append("--set=network.shared_memory=false")
         process = self.lab.start(*command, env=self.env if env is None else env)
         wait_for(lambda: process.output)
         return process

@@ -31,7 +31,12 @@ LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::ui
     addresses_.push_back(address_of(socket));
     servers_.emplace_back(
         [this, index, count, own = std::move(socket)](const std::stop_token& stop) mutable {
-          ps::serve({index, count}, std::move(own), secret_, stop);
+          ps::serve({.index = index,
+                     .count = count,
+                     .epoch = fresh_id(),
+                     .io_threads = 1 + static_cast<int>(index),
+                     .shares_memory = index % 2 == 1},
+                    std::move(own), secret_, stop);
         });
   }
   chief_ = join(protocol::kChiefRank);

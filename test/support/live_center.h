@@ -8,7 +8,8 @@
 
 namespace easgd::test {
 
-/// Real shards on threads of this process, behind loopback sockets, with the job open.
+/// Real shards on threads of this process, behind loopback sockets, with the job open. Each has
+/// one more I/O thread than the last, and every second one shares memory.
 class LiveCenter {
  public:
   /// `weights` is the arena to seed them with. The layout must outlive this.
