@@ -13,9 +13,6 @@
 
 namespace easgd::kernels {
 
-/// Of products and convolutions. Weights, gradients and all else are always float32.
-enum class Precision { kFp32, kTf32, kBf16 };
-
 struct Arithmetic {
   Precision precision = Precision::kFp32;
   /// Takes the same convolution algorithms each time, and only those that repeat their results.
@@ -46,7 +43,7 @@ class GpuModule {
 };
 
 /// Raise it with any change to these interfaces, so that a stale module is refused.
-inline constexpr int kGpuModuleVersion = 3;
+inline constexpr int kGpuModuleVersion = 4;
 
 /// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `libeasgd_cuda.so` beside
 /// this library. If it cannot, the result has no GPUs and its survey says why.

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <variant>
 
 namespace easgd::kernels {
+
+/// Of products and convolutions. Weights, gradients and all else are always float32.
+enum class Precision { kFp32, kTf32, kBf16 };
 
 /// output[rows, outputs] = input[rows, inputs] · weight[outputs, inputs]ᵀ + bias
 struct Dense {
@@ -66,6 +70,13 @@ struct Dropout {
   std::uint64_t salt;  ///< Added to the step's key, so that layers draw different masks.
 };
 
+/// Three layers in a row, run as one so that the convolution's large output is read only once.
+struct ConvBlock {
+  Conv2d conv;
+  MaxPool pool;
+  std::array<Dropout, 2> dropouts{};  ///< One whose rate is 0 does nothing.
+};
+
 /// GELU is the exact one, with the error function.
 enum class Curve { kSigmoid, kTanh, kGelu, kSilu, kElu, kLeakyRelu };
 
@@ -104,7 +115,7 @@ struct Embedding {
 };
 
 using LayerShape = std::variant<Dense, Conv2d, MaxPool, AveragePool, Relu, Dropout, Activation,
-                                BatchNorm, LayerNorm, Embedding>;
+                                BatchNorm, LayerNorm, Embedding, ConvBlock>;
 
 /// Device pointers. A layer ignores those it has no use for.
 struct LayerTensors {

@@ -21,7 +21,7 @@ easgd_library(easgd_member
 
 easgd_library(easgd_worker
   SOURCES
-    models/layer_config.cpp models/layer_model.cpp models/layer_reader.cpp models/network.cpp
+    models/fusion.cpp models/layer_config.cpp models/layer_model.cpp models/layer_reader.cpp models/network.cpp
     models/saved_model.cpp models/scoring.cpp
     training/device_choice.cpp training/optimizer_file.cpp training/rank.cpp training/replica.cpp
     training/row_trade.cpp training/trainer.cpp

@@ -8,6 +8,7 @@
 #include "kernels/cpu/flat.h"
 #include "kernels/cpu/layers.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/primitive.h"
 #include "kernels/host_device.h"
 
 namespace easgd::kernels::cpu {
@@ -15,11 +16,12 @@ namespace {
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) {}
+  CpuDevice(int threads, Precision precision) : threads_(threads), precision_(precision) {}
 
   std::string description() const override {
     return std::string("CPU, ") + instruction_set() + ", " + std::to_string(threads_) +
-           (threads_ == 1 ? " thread" : " threads");
+           (threads_ == 1 ? " thread" : " threads") +
+           (precision_ == Precision::kBf16 ? ", bf16" : "");
   }
   bool shares_host_memory() const override { return true; }
 
@@ -34,7 +36,14 @@ class CpuDevice final : public HostDevice {
     *sum += sum_of_squares(values, count);
   }
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override {
-    return std::visit([](const auto& kind) { return cpu::make_layer(kind); }, shape);
+    const auto make = [&](const auto& kind) {
+      if constexpr (requires { cpu::make_layer(kind); }) {
+        return cpu::make_layer(kind);
+      } else {
+        return cpu::make_layer(kind, precision_);
+      }
+    };
+    return std::visit(make, shape);
   }
   void gather(const Gather& gather) override {
     const std::size_t width = gather.rows.width;
@@ -62,19 +71,31 @@ class CpuDevice final : public HostDevice {
   }
 
   int threads_;
+  Precision precision_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(int threads) {
+bool computes_in(Precision precision) {
+  // Each of oneDNN's instruction sets has the bits of those that it includes.
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return precision == Precision::kFp32 ||
+         (precision == Precision::kBf16 &&
+          (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed);
+}
+
+std::unique_ptr<Device> make_device(int threads, Precision precision) {
   omp_set_num_threads(threads);
 #if defined(__x86_64__)
 #pragma omp parallel
   _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
 #endif
-  return std::make_unique<CpuDevice>(threads);
+  return std::make_unique<CpuDevice>(threads,
+                                     computes_in(precision) ? precision : Precision::kFp32);
 }
 
-std::unique_ptr<Device> make_guest_device() { return std::make_unique<CpuDevice>(1); }
+std::unique_ptr<Device> make_guest_device() {
+  return std::make_unique<CpuDevice>(1, Precision::kFp32);
+}
 
 }  // namespace easgd::kernels::cpu

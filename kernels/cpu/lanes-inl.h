@@ -8,7 +8,9 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 
 HWY_BEFORE_NAMESPACE();
 namespace easgd::kernels::cpu::HWY_NAMESPACE {
@@ -24,6 +26,28 @@ HWY_INLINE void each_vector(std::size_t begin, std::size_t end, Body body) {
   std::size_t i = begin;
   for (; i + lanes <= end; i += lanes) body(whole, i);
   for (; i < end; ++i) body(hn::CappedTag<float, 1>(), i);
+}
+
+/// A bit for each of up to 64 values that is not zero.
+HWY_INLINE std::uint64_t nonzero_bits(const float* values, std::size_t count) {
+  const hn::CappedTag<float, 16> d;
+  std::uint64_t all = 0;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    std::array<std::uint8_t, 8> bytes{};
+    hn::StoreMaskBits(d, hn::Not(hn::Eq(hn::LoadU(d, values + i), hn::Zero(d))), bytes.data());
+    // Reading more bytes than were written would wait for the store to reach the cache.
+    all |= std::uint64_t{bytes[0] | (hn::Lanes(d) > 8 ? unsigned{bytes[1]} << 8U : 0U)} << i;
+  }
+  for (; i < count; ++i) all |= std::uint64_t{values[i] != 0} << i;
+  return all;
+}
+
+HWY_INLINE std::size_t count_nonzero(const float* values, std::size_t count) {
+  each_vector(0, count, [&](auto d, std::size_t i) HWY_ATTR {
+    count -= hn::CountTrue(d, hn::Eq(hn::LoadU(d, values + i), hn::Zero(d)));
+  });
+  return count;
 }
 
 }  // namespace easgd::kernels::cpu::HWY_NAMESPACE

@@ -6,8 +6,9 @@
 
 namespace easgd::kernels::cpu {
 
-std::unique_ptr<Layer> make_layer(const Dense& shape);
-std::unique_ptr<Layer> make_layer(const Conv2d& shape);
+std::unique_ptr<Layer> make_layer(const Dense& shape, Precision precision);
+std::unique_ptr<Layer> make_layer(const Conv2d& shape, Precision precision);
+std::unique_ptr<Layer> make_layer(const ConvBlock& shape, Precision precision);
 std::unique_ptr<Layer> make_layer(const MaxPool& shape);
 std::unique_ptr<Layer> make_layer(const Relu& shape);
 std::unique_ptr<Layer> make_layer(const Dropout& shape);

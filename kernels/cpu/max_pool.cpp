@@ -1,5 +1,7 @@
 // oneDNN's takes several times as long over channels-last images on AVX2.
 
+#include "kernels/cpu/max_pool.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -47,7 +49,7 @@ bool tiles(const Axis& axis) {
 
 }  // namespace
 
-void pool_image(const MaxPool& s, const float* input, float* output, std::int32_t* winners) {
+void pool_lanes(const MaxPool& s, const float* input, float* output, std::int32_t* winners) {
   const auto channels = static_cast<std::size_t>(s.channels);
   each_window(s, [=](std::size_t at, Window window) HWY_ATTR {
     each_vector(0, channels, [=](auto d, std::size_t c) HWY_ATTR {
@@ -67,7 +69,7 @@ void pool_image(const MaxPool& s, const float* input, float* output, std::int32_
   });
 }
 
-void unpool_image(const MaxPool& s, const float* gradient, const std::int32_t* winners, float* to) {
+void unpool_lanes(const MaxPool& s, const float* gradient, const std::int32_t* winners, float* to) {
   const auto channels = static_cast<std::size_t>(s.channels);
   const bool writes_once = tiles(s.y) && tiles(s.x);
   if (!writes_once) std::fill_n(to, channels * s.y.input * s.x.input, 0.0F);
@@ -91,8 +93,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace easgd::kernels::cpu {
 
-HWY_EXPORT(pool_image);
-HWY_EXPORT(unpool_image);
+HWY_EXPORT(pool_lanes);
+HWY_EXPORT(unpool_lanes);
+
+void pool_image(const MaxPool& shape, const float* input, float* output, std::int32_t* winners) {
+  HWY_DYNAMIC_DISPATCH(pool_lanes)(shape, input, output, winners);
+}
+
+void unpool_image(const MaxPool& shape, const float* gradient, const std::int32_t* winners,
+                  float* to) {
+  HWY_DYNAMIC_DISPATCH(unpool_lanes)(shape, gradient, winners, to);
+}
 
 namespace {
 
@@ -106,13 +117,12 @@ class MaxPoolLayer final : public Layer {
 
   void forward(const LayerTensors& t) override {
     each_image([&](std::size_t in, std::size_t out) {
-      HWY_DYNAMIC_DISPATCH(pool_image)(shape_, t.input + in, t.output + out, &winners_[out]);
+      pool_image(shape_, t.input + in, t.output + out, &winners_[out]);
     });
   }
   void backward(const LayerTensors& t) override {
     each_image([&](std::size_t in, std::size_t out) {
-      HWY_DYNAMIC_DISPATCH(unpool_image)
-      (shape_, t.output_gradient + out, &winners_[out], t.input_gradient + in);
+      unpool_image(shape_, t.output_gradient + out, &winners_[out], t.input_gradient + in);
     });
   }
 

@@ -7,16 +7,16 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag) {
-  return {dims, dnnl::memory::data_type::f32, tag};
+dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag, Type type) {
+  return {dims, type, tag};
 }
 
-dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x) {
-  return floats({rows, channels, y.input, x.input}, Tag::nhwc);
+dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x, Type type) {
+  return floats({rows, channels, y.input, x.input}, Tag::nhwc, type);
 }
 
-dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x) {
-  return floats({rows, channels, y.output, x.output}, Tag::nhwc);
+dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x, Type type) {
+  return floats({rows, channels, y.output, x.output}, Tag::nhwc, type);
 }
 
 dnnl::primitive_attr attributes(bool relu) {
@@ -60,6 +60,21 @@ void Primitive::run(std::initializer_list<const void*> pointers) {
                              arguments_.data()),
       "oneDNN could not run an operation");
   stream_.wait();
+}
+
+Operand::Operand(const dnnl::memory::desc& given, const dnnl::memory::desc& wanted) {
+  if (given == wanted) return;
+  copy_ = {wanted, engine()};
+  reorder_ = Primitive::reorder(given, wanted);
+}
+
+Operand::Operand(std::size_t count, Type type)
+    : Operand(floats({static_cast<dnnl::memory::dim>(count)}, Tag::a),
+              floats({static_cast<dnnl::memory::dim>(count)}, Tag::a, type)) {}
+
+const void* Operand::refresh(const float* tensor) {
+  if (copy_) reorder_.run({tensor, copy_.get_data_handle()});
+  return current(tensor);
 }
 
 }  // namespace easgd::kernels::cpu

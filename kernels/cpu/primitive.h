@@ -12,14 +12,17 @@
 namespace easgd::kernels::cpu {
 
 using Tag = dnnl::memory::format_tag;
+using Type = dnnl::memory::data_type;
 
 const dnnl::engine& engine();
 
-dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag);
+dnnl::memory::desc floats(const dnnl::memory::dims& dims, Tag tag, Type type = Type::f32);
 
 /// The channels-last images that a window reads, and those it writes.
-dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x);
-dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x);
+dnnl::memory::desc input_images(int rows, int channels, const Axis& y, const Axis& x,
+                                Type type = Type::f32);
+dnnl::memory::desc output_images(int rows, int channels, const Axis& y, const Axis& x,
+                                 Type type = Type::f32);
 
 /// Attributes for a `Primitive`, which brings its own scratch memory.
 dnnl::primitive_attr attributes(bool relu = false);
@@ -68,6 +71,26 @@ class Primitive {
   dnnl::stream stream_;
   std::vector<dnnl::memory> memories_;
   std::vector<dnnl_exec_arg_t> arguments_;
+};
+
+/// A float32 tensor as an operation wants it: itself, or a copy in another layout or in bf16.
+class Operand {
+ public:
+  Operand() = default;
+  Operand(const dnnl::memory::desc& given, const dnnl::memory::desc& wanted);
+  /// Keeps the layout.
+  Operand(std::size_t count, Type type);
+
+  /// Makes the copy, and returns what to read.
+  const void* refresh(const float* tensor);
+  /// What to read, if the tensor has not changed since `refresh`.
+  const void* current(const float* tensor) const {
+    return copy_ ? copy_.get_data_handle() : tensor;
+  }
+
+ private:
+  dnnl::memory copy_;
+  Primitive reorder_;
 };
 
 }  // namespace easgd::kernels::cpu

@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <span>
 #include <utility>
@@ -89,21 +88,8 @@ HWY_INLINE void add_terms(float* to, const float* from, Terms terms, std::size_t
   in_tiles(hn::CappedTag<float, 1>(), std::make_index_sequence<1>());
 }
 
-/// A bit for each of up to 64 gradients that is not zero, and that a ReLU's `output` lets through.
-HWY_INLINE std::uint64_t live_bits(const float* gradient, const float* output, std::size_t count) {
-  std::uint64_t live = 0;
-  each_vector(0, count, [&](auto d, std::size_t i) HWY_ATTR {
-    auto dead = hn::Eq(hn::LoadU(d, gradient + i), hn::Zero(d));
-    if (output != nullptr) dead = hn::Or(dead, hn::Le(hn::LoadU(d, output + i), hn::Zero(d)));
-    std::array<std::uint8_t, 8> bits{};
-    hn::StoreMaskBits(d, hn::Not(dead), bits.data());
-    live |= std::bit_cast<std::uint64_t>(bits) << i;
-  });
-  return live;
-}
-
-void list_image(const Conv2d& s, const ConvSizes& n, const float* gradient, const float* output,
-                float* bias_sums, Workspace& room) {
+void list_image(const Conv2d& s, const ConvSizes& n, const float* gradient, float* bias_sums,
+                Workspace& room) {
   std::fill(room.filter_counts.begin(), room.filter_counts.end(), 0);
   std::uint32_t count = 0;
   for (std::size_t y = 0, position = 0; y < static_cast<std::size_t>(s.y.output); ++y) {
@@ -112,8 +98,8 @@ void list_image(const Conv2d& s, const ConvSizes& n, const float* gradient, cons
           static_cast<std::uint32_t>(y * s.y.stride * n.padded_line + x * s.x.stride * n.channels);
       for (std::size_t first = 0; first < n.filters; first += 64) {
         const std::size_t at = position * n.filters + first;
-        for (std::uint64_t live = live_bits(gradient + at, s.relu ? output + at : nullptr,
-                                            std::min<std::size_t>(64, n.filters - first));
+        for (std::uint64_t live =
+                 nonzero_bits(gradient + at, std::min<std::size_t>(64, n.filters - first));
              live != 0; live &= live - 1) {
           const std::size_t filter = first + std::countr_zero(live);
           const float value = gradient[position * n.filters + filter];
@@ -130,22 +116,17 @@ void list_image(const Conv2d& s, const ConvSizes& n, const float* gradient, cons
 
 }  // namespace
 
-std::size_t count_live(const float* gradient, const float* output, std::size_t count) {
-  std::size_t live = 0;
-  for (std::size_t i = 0; i < count; i += 64)
-    live += std::popcount(live_bits(gradient + i, output != nullptr ? output + i : nullptr,
-                                    std::min<std::size_t>(64, count - i)));
-  return live;
+std::size_t count_live(const float* gradient, std::size_t count) {
+  return count_nonzero(gradient, count);
 }
 
-void back_one_image(const Conv2d& s, const LayerTensors& t, std::size_t image, Workspace& room) {
+void back_one_image(const Conv2d& s, const LayerTensors& t, std::size_t image,
+                    const float* gradient, Workspace& room) {
   const ConvSizes n(s);
   const auto lines = static_cast<std::size_t>(s.y.input);
   const auto window_lines = static_cast<std::size_t>(s.y.window);
-  const std::size_t outputs = image * n.positions * n.filters;
   float* sums = on_a_line(room.sums);
-  list_image(s, n, t.output_gradient + outputs, t.output + outputs, sums + n.filters * n.filter,
-             room);
+  list_image(s, n, gradient, sums + n.filters * n.filter, room);
 
   float* padded = on_a_line(room.image);
   for (std::size_t y = 0; y < lines; ++y)
@@ -198,6 +179,7 @@ SparseConvBackward::SparseConvBackward(const Conv2d& shape)
   for (Workspace& room : workspaces_) {
     room.image.resize(n.padded_image + kSpareFloats);
     room.image_gradient.resize(n.padded_image + kSpareFloats);
+    room.output_gradient.resize(n.positions * n.filters + kSpareFloats);
     room.sums.resize(n.filters * (n.filter + 1) + kSpareFloats);
     room.by_position.resize(n.positions * n.filters);
     room.position_ends.resize(n.positions + 1);
@@ -206,14 +188,12 @@ SparseConvBackward::SparseConvBackward(const Conv2d& shape)
   }
 }
 
-bool SparseConvBackward::run(const LayerTensors& t) {
+bool SparseConvBackward::run(const LayerTensors& t, const Gradients& gradient_of) {
   const ConvSizes n(shape_);
-  // The first images stand for the batch. A wrong guess costs only time.
-  const std::size_t sample = std::min(shape_.rows, 2) * n.positions * n.filters;
-  if (4 * HWY_DYNAMIC_DISPATCH(count_live)(t.output_gradient, shape_.relu ? t.output : nullptr,
-                                           sample) >
-      sample)
-    return false;
+  // The first image stands for the batch. A wrong guess costs only time.
+  const std::size_t sample = n.positions * n.filters;
+  const float* first = gradient_of(0, on_a_line(workspaces_.front().output_gradient));
+  if (4 * HWY_DYNAMIC_DISPATCH(count_live)(first, sample) > sample) return false;
 
   const std::size_t parts = workspaces_.size();
   const auto work = [&](std::size_t part) {
@@ -221,7 +201,8 @@ bool SparseConvBackward::run(const LayerTensors& t) {
     std::fill(room.sums.begin(), room.sums.end(), 0.0F);
     for (std::size_t image = part * shape_.rows / parts; image < (part + 1) * shape_.rows / parts;
          ++image)
-      HWY_DYNAMIC_DISPATCH(back_one_image)(shape_, t, image, room);
+      HWY_DYNAMIC_DISPATCH(back_one_image)
+    (shape_, t, image, gradient_of(image, on_a_line(room.output_gradient)), room);
   };
   each_in_parallel(parts, work);
   const std::size_t weights = n.filters * n.filter;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "kernels/layer.h"
@@ -20,6 +21,7 @@ class SparseConvBackward {
   struct Workspace {
     std::vector<float> image;  ///< With its padding.
     std::vector<float> image_gradient;
+    std::vector<float> output_gradient;
     std::vector<float> sums;  ///< Of the weight's gradient, and then of the bias's.
     std::vector<Term> by_position;
     std::vector<std::uint32_t> position_ends;
@@ -30,8 +32,10 @@ class SparseConvBackward {
   static bool suits(const Conv2d& shape);
   explicit SparseConvBackward(const Conv2d& shape);
 
-  /// Does the whole pass, ReLU included, unless too few gradients are zero; says which.
-  bool run(const LayerTensors& tensors);
+  /// Gives one image's output gradient, past the ReLU. It may write that into `room`.
+  using Gradients = std::function<const float*(std::size_t image, float* room)>;
+  /// Does the whole pass, unless too few gradients are zero; says which.
+  bool run(const LayerTensors& tensors, const Gradients& gradient_of);
 
  private:
   Conv2d shape_;

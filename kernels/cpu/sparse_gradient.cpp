@@ -1,7 +1,6 @@
 #include "kernels/cpu/sparse_gradient.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <memory>
 
@@ -22,26 +21,13 @@ using Lanes = hn::CappedTag<float, 16>;
 bool list_terms(const Dense& s, const float* gradient, Term* terms, std::uint32_t* counts) {
   const auto rows = static_cast<std::uint32_t>(s.rows);
   const auto outputs = static_cast<std::size_t>(s.outputs);
-  std::size_t zeros = 0;
-  each_vector(0, rows * outputs, [&](auto d, std::size_t i) HWY_ATTR {
-    zeros += hn::CountTrue(d, hn::Eq(hn::LoadU(d, gradient + i), hn::Zero(d)));
-  });
-  if (3 * zeros < 2 * outputs * rows) return false;
+  if (3 * count_nonzero(gradient, rows * outputs) > rows * outputs) return false;
 
   std::fill_n(counts, outputs, 0);
-  const Lanes d;
   for (std::uint32_t row = 0; row < rows; ++row, gradient += outputs) {
     for (std::size_t first = 0; first < outputs; first += 64) {
-      std::uint64_t live = 0;
-      const std::size_t width = std::min<std::size_t>(64, outputs - first);
-      std::size_t i = 0;
-      for (; i + hn::Lanes(d) <= width; i += hn::Lanes(d)) {
-        std::array<std::uint8_t, 8> bits{};
-        hn::StoreMaskBits(d, hn::Not(hn::Eq(hn::LoadU(d, gradient + first + i), hn::Zero(d))),
-                          bits.data());
-        live |= std::bit_cast<std::uint64_t>(bits) << i;
-      }
-      for (; i < width; ++i) live |= std::uint64_t{gradient[first + i] != 0} << i;
+      std::uint64_t live =
+          nonzero_bits(gradient + first, std::min<std::size_t>(64, outputs - first));
       for (; live != 0; live &= live - 1) {
         const std::size_t output = first + std::countr_zero(live);
         terms[output * (rows + 1) + counts[output]++] = {row, gradient[output]};

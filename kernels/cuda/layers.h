@@ -10,6 +10,7 @@ namespace easgd::kernels::cuda {
 // The context must outlive the layer.
 std::unique_ptr<Layer> make_layer(Context& context, const Dense& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Conv2d& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const ConvBlock& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const MaxPool& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Relu& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Dropout& shape);

@@ -40,6 +40,9 @@ void drop(cudaStream_t stream, const Dropout& shape, const std::uint64_t* key, c
 /// `winners` holds, for each output, the pixel of its image that gave it.
 void max_pool(cudaStream_t stream, const MaxPool& shape, const float* in, float* out,
               std::int32_t* winners);
+/// Pools a convolution's bare output, then applies its bias, ReLU and dropouts, in one pass.
+void finish_block(cudaStream_t stream, const ConvBlock& shape, const float* images,
+                  const LayerTensors& t, std::int32_t* winners);
 void max_pool_backward(cudaStream_t stream, const MaxPool& shape, const float* output_gradient,
                        const std::int32_t* winners, float* input_gradient);
 

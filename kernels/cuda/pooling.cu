@@ -1,6 +1,7 @@
 // Kernels over the pixels of images.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/operations.h"
+#include "kernels/dropout_mask.h"
 
 namespace easgd::kernels::cuda {
 namespace on_gpu {
@@ -33,9 +34,8 @@ constexpr Images outputs_of(const Pool& s) {
   return {s.rows, s.y.output, s.x.output, s.channels};
 }
 
-__global__ void max_pool(MaxPool s, const float* in, float* out, std::int32_t* winners) {
-  const std::size_t i = thread_number();
-  if (i >= outputs_of(s).size()) return;
+/// That of output `i`'s window, whose winner it notes.
+__device__ inline float maximum(MaxPool s, std::size_t i, const float* in, std::int32_t* winners) {
   const Spot own = cell_at(i, outputs_of(s));
   const int top = own.y * s.y.stride - s.y.pad;
   const int left = own.x * s.x.stride - s.x.pad;
@@ -49,8 +49,29 @@ __global__ void max_pool(MaxPool s, const float* in, float* out, std::int32_t* w
       winner = y * s.x.input + x;
     }
   }
-  out[i] = best;
   winners[i] = winner;
+  return best;
+}
+
+__global__ void max_pool(MaxPool s, const float* in, float* out, std::int32_t* winners) {
+  const std::size_t i = thread_number();
+  if (i < outputs_of(s).size()) out[i] = maximum(s, i, in, winners);
+}
+
+__device__ inline float dropped(float value, Dropout s, const std::uint64_t* key, std::size_t i) {
+  if (s.rate == 0) return value;
+  const bool kept =
+      dropout_keeps(*key + s.salt, static_cast<std::uint32_t>(i), dropout_threshold(s.rate));
+  return kept ? value * (1 / (1 - s.rate)) : 0;
+}
+
+__global__ void finish_block(MaxPool s, bool relu, Dropout first, Dropout second,
+                             const float* images, LayerTensors t, std::int32_t* winners) {
+  const std::size_t i = thread_number();
+  if (i >= outputs_of(s).size()) return;
+  float value = maximum(s, i, images, winners) + t.bias[static_cast<int>(i) % s.channels];
+  if (relu && value < 0) value = 0;
+  t.output[i] = dropped(dropped(value, first, t.random_key, i), second, t.random_key, i);
 }
 
 /// The first and the last window along an axis that cover an input cell.
@@ -132,6 +153,13 @@ __global__ void reframe(float* out, Images to, const float* in, Images from) {
 void max_pool(cudaStream_t stream, const MaxPool& shape, const float* in, float* out,
               std::int32_t* winners) {
   launch_each(on_gpu::max_pool, stream, on_gpu::outputs_of(shape).size(), shape, in, out, winners);
+}
+
+void finish_block(cudaStream_t stream, const ConvBlock& shape, const float* images,
+                  const LayerTensors& t, std::int32_t* winners) {
+  const auto [first, second] = shape.dropouts;
+  launch_each(on_gpu::finish_block, stream, on_gpu::outputs_of(shape.pool).size(), shape.pool,
+              shape.conv.relu, first, second, images, t, winners);
 }
 
 void max_pool_backward(cudaStream_t stream, const MaxPool& shape, const float* output_gradient,

@@ -284,6 +284,31 @@ void backward(const Dropout& s, const LayerTensors& t) {
   drop(s, *t.random_key, t.output_gradient, t.input_gradient);
 }
 
+std::vector<float> convolved(const Conv2d& s, LayerTensors t) {
+  std::vector<float> images(static_cast<std::size_t>(s.rows) * s.y.output * s.x.output * s.filters);
+  t.output = images.data();
+  forward(s, t);
+  return images;
+}
+
+void forward(const ConvBlock& s, const LayerTensors& t) {
+  forward(s.pool, {.input = convolved(s.conv, t).data(), .output = t.output});
+  for (const Dropout& each : s.dropouts) drop(each, *t.random_key, t.output, t.output);
+}
+
+void backward(const ConvBlock& s, LayerTensors t) {
+  for (const Dropout& each : s.dropouts)
+    drop(each, *t.random_key, t.output_gradient, t.output_gradient);
+  std::vector<float> images = convolved(s.conv, t);
+  std::vector<float> gradient(images.size());
+  backward(s.pool, {.input = images.data(),
+                    .output_gradient = t.output_gradient,
+                    .input_gradient = gradient.data()});
+  t.output = images.data();
+  t.output_gradient = gradient.data();
+  backward(s.conv, t);
+}
+
 class PlainLayer final : public Layer {
  public:
   explicit PlainLayer(const LayerShape& shape) : shape_(shape) {}

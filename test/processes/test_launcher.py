@@ -85,3 +85,9 @@ def test_a_lone_blocking_worker_repeats_itself_from_the_saved_config(lab):
 def test_a_gpu_that_is_not_there_is_a_warning(lab):
     output = lab.train("--set=train.device=/gpu:63", "--set=train.steps=5").finish()
     assert "warning: using the CPU instead of /device:GPU:63" in output
+
+
+def test_bf16_on_a_cpu_without_it_warns_and_trains(lab):
+    short = ["--set=train.precision=bf16", "--set=train.steps=100"]
+    output = lab.train(*short, env={"ONEDNN_MAX_CPU_ISA": "AVX2"}).finish()
+    assert "computes in fp32" in output

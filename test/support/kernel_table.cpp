@@ -1,5 +1,6 @@
 #include "test/support/kernel_table.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -63,56 +64,74 @@ struct LayerCase {
   float bias_offset = 0;  ///< Below zero, it closes most ReLUs.
 };
 
+std::size_t product(std::initializer_list<int> sides) {
+  std::size_t count = 1;
+  for (const int side : sides) count *= side;
+  return count;
+}
+
 Axis axis(int input, int window, int stride = 1, int pad = 0) {
   return {input, (input + 2 * pad - window) / stride + 1, window, stride, pad};
 }
 
 std::vector<LayerCase> layer_cases() {
   const Axis uneven{.input = 6, .output = 3, .window = 3, .stride = 2, .pad = 0};  // Pads after.
-  return {{"dense of one", Dense{1, 1, 1, false}},
-          {"dense", Dense{5, 19, 7, false}},
-          {"dense with relu", Dense{33, 70, 17, true}},
-          {"dense of whole vectors", Dense{16, 32, 64, true}},
-          {"dense, half closed", Dense{32, 256, 9, true}},
-          {"dense, mostly closed", Dense{33, 263, 83, true}, -5},
-          {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
-          {"conv of many pixels", Conv2d{2, axis(14, 2), axis(13, 1), 2, 36, true}},
-          {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
-          {"conv with strides", Conv2d{2, axis(9, 2, 3), axis(8, 3, 2, 1), 18, 4, true}},
-          {"conv of one tap", Conv2d{1, axis(4, 1), axis(5, 1, 2), 16, 32, false}},
-          {"conv padded unevenly", Conv2d{2, uneven, uneven, 2, 3, true}},
-          {"conv, mostly closed", Conv2d{3, axis(6, 3), axis(7, 3), 32, 70, true}, -5},
-          {"conv, closed and padded", Conv2d{2, uneven, axis(6, 5, 2, 2), 59, 5, true}, -7},
-          {"pool", MaxPool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
-          {"pool that tiles", MaxPool{2, axis(4, 2, 2), axis(9, 3, 3), 35}},
-          {"pool that overlaps", MaxPool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
-          {"pool with gaps", MaxPool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
-          {"pool padded unevenly", MaxPool{2, uneven, uneven, 16}},
-          {"average", AveragePool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
-          {"average that overlaps", AveragePool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
-          {"average with gaps", AveragePool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
-          {"average padded unevenly", AveragePool{2, uneven, uneven, 16}},
-          {"average of everything", AveragePool{3, axis(5, 5), axis(4, 4), 9}},
-          {"sigmoid", Activation{131, Curve::kSigmoid, 0}},
-          {"tanh", Activation{131, Curve::kTanh, 0}},
-          {"gelu", Activation{131, Curve::kGelu, 0}},
-          {"silu", Activation{131, Curve::kSilu, 0}},
-          {"elu", Activation{131, Curve::kElu, 0}},
-          {"leaky relu", Activation{131, Curve::kLeakyRelu, 0.2F}},
-          {"batch norm", BatchNorm{7, 5, 1e-3F, 0.8F, true}},
-          {"batch norm of many rows", BatchNorm{261, 35, 1e-5F, 0.9F, true}},
-          {"batch norm in use", BatchNorm{3, 19, 0.1F, 0.9F, false}},
-          {"layer norm", LayerNorm{5, 7, 1e-3F}},
-          {"layer norm of long rows", LayerNorm{3, 75, 1e-5F}},
-          {"embedding", Embedding{21, 1, 16, false}},
-          {"sum of bags", Embedding{9, 3, 1, false}},
-          {"mean of bags", Embedding{11, 2, 19, true}},
-          {"relu of one", Relu{1}},
-          {"relu", Relu{1027}},
-          {"relu over threads", Relu{70001}},
-          {"dropout of nothing", Dropout{35, 0, 1}},
-          {"dropout", Dropout{1027, 0.3F, 0xfedcba9876543210}},
-          {"dropout over threads", Dropout{70001, 0.5F, 3}}};
+  const auto block = [](Conv2d conv, int window, int stride, int pad, float first, float second) {
+    const MaxPool pool{conv.rows, axis(conv.y.output, window, stride, pad),
+                       axis(conv.x.output, window, stride, pad), conv.filters};
+    const std::size_t count = product({pool.rows, pool.y.output, pool.x.output, pool.channels});
+    return ConvBlock{conv, pool, {Dropout{count, first, 5}, Dropout{count, second, 9}}};
+  };
+  return {
+      {"dense of one", Dense{1, 1, 1, false}},
+      {"dense", Dense{5, 19, 7, false}},
+      {"dense with relu", Dense{33, 70, 17, true}},
+      {"dense of whole vectors", Dense{16, 32, 64, true}},
+      {"dense of wide sides", Dense{35, 33, 37, false}},
+      {"dense, half closed", Dense{32, 256, 9, true}},
+      {"dense, mostly closed", Dense{33, 263, 83, true}, -5},
+      {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
+      {"conv of many pixels", Conv2d{2, axis(14, 2), axis(13, 1), 2, 36, true}},
+      {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
+      {"conv with strides", Conv2d{2, axis(9, 2, 3), axis(8, 3, 2, 1), 18, 4, true}},
+      {"conv of one tap", Conv2d{1, axis(4, 1), axis(5, 1, 2), 16, 32, false}},
+      {"conv padded unevenly", Conv2d{2, uneven, uneven, 2, 3, true}},
+      {"conv, mostly closed", Conv2d{3, axis(6, 3), axis(7, 3), 32, 70, true}, -5},
+      {"conv, closed and padded", Conv2d{2, uneven, axis(6, 5, 2, 2), 59, 5, true}, -7},
+      {"block", block({3, axis(7, 2), axis(8, 3), 2, 5, true}, 2, 2, 0, 0, 0)},
+      {"block that overlaps", block({2, uneven, axis(6, 2), 3, 19, false}, 3, 2, 1, 0.3F, 0.5F)},
+      {"block of many channels",
+       block({3, axis(4, 1), axis(7, 2), 24, 18, true}, 2, 2, 0, 0.25F, 0.5F)},
+      {"pool", MaxPool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
+      {"pool that tiles", MaxPool{2, axis(4, 2, 2), axis(9, 3, 3), 35}},
+      {"pool that overlaps", MaxPool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
+      {"pool with gaps", MaxPool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
+      {"pool padded unevenly", MaxPool{2, uneven, uneven, 16}},
+      {"average", AveragePool{3, axis(8, 2, 2), axis(7, 2, 2), 5}},
+      {"average that overlaps", AveragePool{2, axis(7, 3, 2, 1), axis(6, 2, 1), 19}},
+      {"average with gaps", AveragePool{1, axis(9, 2, 3), axis(9, 1, 2), 4}},
+      {"average padded unevenly", AveragePool{2, uneven, uneven, 16}},
+      {"average of everything", AveragePool{3, axis(5, 5), axis(4, 4), 9}},
+      {"sigmoid", Activation{131, Curve::kSigmoid, 0}},
+      {"tanh", Activation{131, Curve::kTanh, 0}},
+      {"gelu", Activation{131, Curve::kGelu, 0}},
+      {"silu", Activation{131, Curve::kSilu, 0}},
+      {"elu", Activation{131, Curve::kElu, 0}},
+      {"leaky relu", Activation{131, Curve::kLeakyRelu, 0.2F}},
+      {"batch norm", BatchNorm{7, 5, 1e-3F, 0.8F, true}},
+      {"batch norm of many rows", BatchNorm{261, 35, 1e-5F, 0.9F, true}},
+      {"batch norm in use", BatchNorm{3, 19, 0.1F, 0.9F, false}},
+      {"layer norm", LayerNorm{5, 7, 1e-3F}},
+      {"layer norm of long rows", LayerNorm{3, 75, 1e-5F}},
+      {"embedding", Embedding{21, 1, 16, false}},
+      {"sum of bags", Embedding{9, 3, 1, false}},
+      {"mean of bags", Embedding{11, 2, 19, true}},
+      {"relu of one", Relu{1}},
+      {"relu", Relu{1027}},
+      {"relu over threads", Relu{70001}},
+      {"dropout of nothing", Dropout{35, 0, 1}},
+      {"dropout", Dropout{1027, 0.3F, 0xfedcba9876543210}},
+      {"dropout over threads", Dropout{70001, 0.5F, 3}}};
 }
 
 struct Sizes {
@@ -125,12 +144,6 @@ struct Sizes {
 };
 
 constexpr int kTableRows = 6;
-
-std::size_t product(std::initializer_list<int> sides) {
-  std::size_t count = 1;
-  for (const int side : sides) count *= side;
-  return count;
-}
 
 Sizes sizes_of(const Dense& s) {
   return {product({s.rows, s.inputs}), product({s.rows, s.outputs}), product({s.inputs, s.outputs}),
@@ -145,6 +158,11 @@ Sizes sizes_of(const Conv2d& s) {
   return {product({s.rows, s.y.input, s.x.input, s.channels}),
           product({s.rows, s.y.output, s.x.output, s.filters}),
           product({s.filters, s.y.window, s.x.window, s.channels}), product({s.filters})};
+}
+Sizes sizes_of(const ConvBlock& s) {
+  Sizes sizes = sizes_of(s.conv);
+  sizes.output = sizes_of(s.pool).output;
+  return sizes;
 }
 Sizes sizes_of(const BatchNorm& s) {
   return {product({s.rows, s.channels}), product({s.rows, s.channels}), product({s.channels}),
@@ -169,15 +187,42 @@ std::vector<float> coarse_floats(std::size_t count, std::uint64_t seed) {
   return values;
 }
 
+/// Zeroes the gradient of each window whose winner, or whose ReLU, rounding could change.
+void silence_close_calls(ConvBlock s, LayerTensors t, std::vector<float>& gradient) {
+  std::vector<float> images(sizes_of(s.conv).output);
+  t.output = images.data();
+  s.conv.relu = false;
+  reference::make_layer(s.conv)->forward(t);
+  const auto [rows, y, x, channels] = s.pool;
+  for (int i = 0; static_cast<std::size_t>(i) < gradient.size(); ++i) {
+    const int pixel = i / channels;
+    std::vector<float> rivals{-1e9F};
+    for (int tap = 0; tap < y.window * x.window; ++tap) {
+      const int down = pixel / x.output % y.output * y.stride - y.pad + tap / x.window;
+      const int across = pixel % x.output * x.stride - x.pad + tap % x.window;
+      if (down < 0 || down >= y.input || across < 0 || across >= x.input) continue;
+      const int line = pixel / x.output / y.output * y.input + down;
+      rivals.push_back(images[(line * x.input + across) * channels + i % channels]);
+    }
+    std::sort(rivals.begin(), rivals.end(), std::greater());
+    if (std::min(rivals[0] - rivals[1], std::abs(rivals[0])) < 0.05F) gradient[i] = 0;
+  }
+}
+
 std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shift, bool to_input) {
   const Sizes n = std::visit([](const auto& kind) { return sizes_of(kind); }, each.shape);
   // Products are multiples of 1/256, so no ReLU is a close call that rounding could turn.
   std::vector<float> biases = coarse_floats(n.bias, 3);
   for (float& value : biases) value = value / 2 + 1.0F / 512 + each.bias_offset;
-  const Guarded input(on, coarse_floats(n.input, 1), shift);
-  const Guarded weight(on, coarse_floats(n.weight, 2), shift);
+  const std::vector<float> inputs = coarse_floats(n.input, 1);
+  const std::vector<float> weights = coarse_floats(n.weight, 2);
+  std::vector<float> gradients = random_floats(n.output, 4);
+  if (const auto* block = std::get_if<ConvBlock>(&each.shape))
+    silence_close_calls(*block, {inputs.data(), nullptr, weights.data(), biases.data()}, gradients);
+  const Guarded input(on, inputs, shift);
+  const Guarded weight(on, weights, shift);
   const Guarded bias(on, biases, shift);
-  const Guarded output_gradient(on, random_floats(n.output, 4), shift);
+  const Guarded output_gradient(on, gradients, shift);
   const Guarded output(on, random_floats(n.output, 5), shift);
   const Guarded input_gradient(on, random_floats(n.input, 6), shift);
   const Guarded weight_gradient(on, random_floats(n.weight_gradient, 7), shift);
@@ -314,15 +359,23 @@ void check_layers(Device& device, double tolerance) {
     for (const bool plain : {true, false}) {
       CAPTURE(each.name, plain);
       // The libraries may need 16 bytes of alignment, which tensors with weights always have.
-      const std::size_t shift =
-          std::holds_alternative<Dense>(each.shape) || std::holds_alternative<Conv2d>(each.shape)
-              ? 4
-              : 1;
+      const std::size_t shift = std::holds_alternative<Dense>(each.shape) ||
+                                        std::holds_alternative<Conv2d>(each.shape) ||
+                                        std::holds_alternative<ConvBlock>(each.shape)
+                                    ? 4
+                                    : 1;
       compare_with_reference(device, tolerance, [&](Device& on) {
         return run_layer(on, each, plain ? 0 : shift, plain);
       });
     }
   }
+}
+
+void check_large_block(Device& device) {
+  const Conv2d conv{7, axis(33, 1), axis(32, 1), 1, 20, true};
+  const MaxPool pool{7, axis(33, 2, 2), axis(32, 2, 2), 20};
+  const LayerCase each{"", ConvBlock{conv, pool, {Dropout{sizes_of(pool).output, 0.5F, 1}}}};
+  compare_with_reference(device, 1e-3, [&](Device& on) { return run_layer(on, each, 0, true); });
 }
 
 void check_copies(Device& device) {

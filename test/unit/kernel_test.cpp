@@ -1,6 +1,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <iostream>
 #include <numeric>
 
 #include "kernels/cpu/cpu_device.h"
@@ -44,6 +45,32 @@ TEST_CASE("the CPU matches the reference on several threads", "[kernels]") {
   check_updates(*device);
   check_conditioning(*device);
   check_layers(*device);
+}
+
+TEST_CASE("a block's groups of images join up", "[kernels]") {
+  for (const int threads : {1, 2}) check_large_block(*cpu::make_device(threads));
+}
+
+TEST_CASE("the CPU's bf16 stays near the reference, and is not float32", "[cpu_bf16]") {
+  if (!cpu::computes_in(kernels::Precision::kBf16)) {
+    std::cout << "SKIPPED: this processor has no bf16\n";
+    return;
+  }
+  for (const int threads : {1, 3})
+    check_layers(*cpu::make_device(threads, kernels::Precision::kBf16), 6e-2);
+  // 257 has one bit too many for bf16.
+  const kernels::Axis point{1, 1, 1, 1, 0};
+  for (const kernels::LayerShape& shape :
+       {kernels::LayerShape(kernels::Dense{32, 32, 32, false}),
+        kernels::LayerShape(kernels::Conv2d{32, point, point, 32, 32, false})}) {
+    const std::vector<float> inputs(1024, 257);
+    const std::vector<float> ones(1024, 1);
+    std::vector<float> outputs(1024);
+    cpu::make_device(1, kernels::Precision::kBf16)
+        ->make_layer(shape)
+        ->forward({inputs.data(), outputs.data(), ones.data(), ones.data()});
+    CHECK(outputs.back() == 32 * 256 + 1);
+  }
 }
 
 TEST_CASE("the host's flat kernels match the reference and stay in bounds", "[kernels]") {

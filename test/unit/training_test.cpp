@@ -8,6 +8,8 @@
 #include "test/support/live_center.h"
 #include "test/support/small_net.h"
 #include "worker/models/device_model.h"
+#include "worker/models/fusion.h"
+#include "worker/models/network.h"
 #include "worker/models/scoring.h"
 
 namespace easgd::test {
@@ -82,7 +84,9 @@ void check_gradients(kernels::Device& device, const std::vector<std::string>& ch
       const double slope = (above - loss(unused)) / (2 * step);
       weights[i] = weight;
       CAPTURE(variable.name, i - variable.offset, slope, gradients[i]);
-      CHECK(std::abs(slope - gradients[i]) < 3e-4 + 1e-3 * std::abs(slope));
+      // Float32 rounds each loss, differently on each processor.
+      const double rounding = 5e-7 * above / step;
+      CHECK(std::abs(slope - gradients[i]) < 3e-4 + rounding + 1e-3 * std::abs(slope));
       largest = std::max(largest, std::abs(slope));
     }
     CAPTURE(variable.name);
@@ -102,6 +106,44 @@ TEST_CASE("gradients match finite differences through every kind of layer", "[tr
     CAPTURE(changes.size());
     check_gradients(*make_device(1), changes);
     check_gradients(*kernels::reference::make_device(), changes);
+  }
+}
+
+TEST_CASE("fusing layers changes no output and no gradient", "[training]") {
+  Options model = Options::parse(R"(layers:
+    - {name: shared, type: conv2d, filters: 4, kernel_size: 3}
+    - {name: pooled, type: max_pool, pool_size: 2}
+    - {type: conv2d, input: shared, filters: 4, kernel_size: 1}
+    - {type: max_pool, pool_size: 2}
+    - {type: dropout, rate: 0.2}
+    - {type: relu}
+    - {type: dropout, rate: 0.3}
+    - {name: third, type: dropout, rate: 0.1}
+    - {type: add, inputs: [third, pooled]}
+    - {type: dense, units: 9}
+    - {type: relu}
+    - {type: dense, units: 3})");
+  VariableRegistry variables;
+  const worker::Architecture plain = worker::read_architecture(model, {8, 6, 2}, variables);
+  const worker::Architecture fused = worker::fused(plain);
+  CHECK(plain.specs.size() - fused.specs.size() == 5);
+
+  const auto device = make_device(1);
+  const std::vector<float> weights = random_floats(Layout(variables, {}, 1).arena_size(), 1);
+  const std::vector<float> inputs = random_floats(288, 2);
+  const std::vector<std::int32_t> labels{0, 2, 1};
+  const std::uint64_t key = 7;
+  for (const bool training : {true, false}) {
+    const auto results = [&](const worker::Architecture& architecture) {
+      std::vector<float> all(weights.size() + 9);
+      Score score;
+      Pass pass{3,    inputs.data(), labels.data(), weights.data(), training ? all.data() : nullptr,
+                &key, &score};
+      pass.outputs = &all[weights.size()];
+      worker::Network(*device, architecture, 3, training).run(pass, {});
+      return all;
+    };
+    check_close(results(fused), results(plain), 1e-4);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "easgd/base/random.h"
 #include "worker/data/ids.h"
+#include "worker/models/fusion.h"
 #include "worker/models/network.h"
 
 namespace easgd::worker {
@@ -133,7 +134,7 @@ class LayerModel final : public DeviceModel {
 
 std::unique_ptr<Model> make_layer_model(Options& options, const Shape& sample,
                                         VariableRegistry& variables) {
-  return std::make_unique<LayerModel>(read_architecture(options, sample, variables));
+  return std::make_unique<LayerModel>(fused(read_architecture(options, sample, variables)));
 }
 
 }  // namespace easgd::worker

@@ -106,8 +106,10 @@ DeviceChoice choose_device(const Job& job, const std::string& host_only) {
   if (const auto place = std::find(neighbours.begin(), neighbours.end(), job.task);
       place != neighbours.end()) {
     choose_gpus(job, host_only, place - neighbours.begin(), choice);
-    if (choice.gpus.empty() && choice.warning.empty() && train.precision != Precision::kFp32) {
-      choice.warning = "train.precision applies to GPUs; the CPU computes in fp32";
+    if (choice.gpus.empty() && choice.warning.empty() &&
+        !kernels::cpu::computes_in(train.precision)) {
+      choice.warning =
+          "this CPU has no instructions for that train.precision, and computes in fp32";
     }
   }
   choice.spec = own.merged_with({.device_type = choice.gpus.empty() ? "CPU" : "GPU",
@@ -124,7 +126,8 @@ std::string describe(const DeviceChoice& choice) {
 
 DeviceGroup open_devices(const DeviceChoice& choice, Duration deadline) {
   DeviceGroup group;
-  if (choice.gpus.empty()) group.devices.push_back(kernels::cpu::make_device(choice.threads));
+  if (choice.gpus.empty())
+    group.devices.push_back(kernels::cpu::make_device(choice.threads, choice.arithmetic.precision));
   std::vector<kernels::Device*> members;
   for (const int index : choice.gpus) {
     members.push_back(
