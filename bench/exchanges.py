@@ -50,6 +50,7 @@ def exchange(programs: Path) -> list[bool]:
     secret = subprocess.check_output([programs / "easgd", "keygen"], text=True).strip()
     commands = {wire: ours(programs, f"--wire={wire}") for wire in ("fp32", "bf16", "int8")}
     commands["fp32 with a secret"] = ["env", f"EASGD_SECRET={secret}", *ours(programs)]
+    commands["fp32 by shared memory"] = ours(programs, "--shared-memory")
     for chunks, in_flight in ((4, 2), (4, 8), (1, 4)):
         flags = f"--mib={MIB} --repeats=15 --json --chunks-a-mib={chunks} --in-flight={in_flight}"
         name = f"plain sockets, {1024 // chunks} KiB x {in_flight} in flight"
@@ -57,7 +58,7 @@ def exchange(programs: Path) -> list[bool]:
     if python := os.environ.get("TF1_PYTHON"):  # Its servers listen on every interface.
         enclosed: Command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         commands["TensorFlow 1.14"] = [*enclosed, python, HERE / "tf1_exchange.py", str(MIB)]
-    ms = race(f"One exchange of {MIB} MiB over loopback TCP", commands, 5)
+    ms = race(f"One exchange of {MIB} MiB, over loopback TCP unless it says otherwise", commands, 5)
     plain = min(each for name, each in ms.items() if name.startswith("plain"))
     cipher = show("The cipher alone", {"libsodium": [cipher_ms() for _ in range(5)]}, "ms")[
         "libsodium"

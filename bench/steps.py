@@ -1,6 +1,6 @@
-"""One training step beside the peers', in float32, on one core.
+"""One training step beside the peers', on one core.
 
-Usage: steps.py BIN_DIR [mlp] [cnn] [embedding]. It exits 1 if a target is missed.
+Usage: steps.py BIN_DIR [mlp] [cnn] [bf16] [embedding]. It exits 1 if a target is missed.
 """
 
 import json
@@ -38,12 +38,28 @@ def dense(programs: Path, model: str, repeats: int, lead_over_eager: float) -> l
     names = {"jax": f"JAX {version('jax')}", "tensorflow": tensorflow, "xla": f"{tensorflow}, XLA"}
     for peer, name in names.items():
         commands[name] = [sys.executable, HERE / "peer_steps.py", peer, model, str(repeats)]
-    ms = race(f"One step of fashion_{model}", commands, 3)
+    ms = race(f"One step of fashion_{model}", commands, 5 if model == "mlp" else 3)
     own = ms.pop("easgd")
     return [
         at_least(ms[EAGER] / own, "the speed of eager PyTorch", lead_over_eager),
         at_least(min(ms.values()) / own, "that of the fastest peer", 1.3),
     ]
+
+
+def in_bf16(programs: Path) -> list[bool]:
+    """It has no target."""
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        print("SKIPPED: this processor has no bf16")
+        return []
+    for model, repeats in (("mlp", 500), ("cnn", 20)):
+        own = ours(programs, HERE.parent / "configs" / f"fashion_{model}.yaml", repeats)
+        commands: dict[str, Command] = {
+            "easgd": [*own, "--set=train.precision=bf16"],
+            EAGER: [*in_torch(model, repeats), "--bf16"],
+            f"{TORCH}, compiled": [*in_torch(model, repeats), "--bf16", "--compile"],
+        }
+        race(f"One step of fashion_{model} in bf16", commands, 3)
+    return []
 
 
 def embedding(programs: Path) -> list[bool]:
@@ -68,6 +84,7 @@ def main() -> int:
     benchmarks = {
         "mlp": lambda: dense(programs, "mlp", 500, 2.5),
         "cnn": lambda: dense(programs, "cnn", 20, 2),
+        "bf16": lambda: in_bf16(programs),
         "embedding": lambda: embedding(programs),
     }
     results = [met for name in sys.argv[2:] or benchmarks for met in benchmarks[name]()]

@@ -2,7 +2,7 @@
 
 PyTorch gets its best case: a fused optimizer where it has one, denormals flushed, channels-last
 images, and batches that are already floats on the device. Our own figures include gathering each
-batch and moving it there. Both compute in plain float32.
+batch and moving it there. Both compute in plain float32, unless bf16 is asked for.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -96,6 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=["mlp", "cnn", "embedding"], default="mlp")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--graph", action="store_true")
     parser.add_argument("--synthetic", action="store_true")
@@ -114,7 +116,8 @@ def main() -> None:
     images, labels = (each.to(flags.device).split(batch)[:-1] for each in data)
 
     def loss(inputs: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(inputs), answers)
+        with torch.autocast(flags.device, torch.bfloat16) if flags.bf16 else nullcontext():
+            return nn.functional.cross_entropy(model(inputs), answers)
 
     forward = torch.compile(loss) if flags.compile else loss
 

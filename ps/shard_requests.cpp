@@ -102,7 +102,11 @@ void Shard::review(Instant now, ShardEffects& out) {
 std::size_t Shard::chunk_bytes() const {
   constexpr std::size_t kAssumedTrainers = 127;
   const std::size_t clients = (roster_.is_open() ? kAssumedTrainers : shape_.trainers) + 1;
-  return std::min(options_.buffer_bytes / clients / 2, options_.max_chunk_bytes);
+  const std::size_t share = options_.buffer_bytes / clients;
+  // Two chunks to a credit keep both directions of a link busy. Among many clients the others do
+  // that, and halved chunks would cost a third more processor time.
+  const bool halves = 2 * share >= 3 * options_.max_chunk_bytes;
+  return std::min(halves ? share / 2 : share, options_.max_chunk_bytes);
 }
 
 std::size_t Shard::credit_bytes() const {

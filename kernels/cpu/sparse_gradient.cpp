@@ -21,7 +21,7 @@ using Lanes = hn::CappedTag<float, 16>;
 bool list_terms(const Dense& s, const float* gradient, Term* terms, std::uint32_t* counts) {
   const auto rows = static_cast<std::uint32_t>(s.rows);
   const auto outputs = static_cast<std::size_t>(s.outputs);
-  if (3 * count_nonzero(gradient, rows * outputs) > rows * outputs) return false;
+  if (2 * count_nonzero(gradient, rows * outputs) > rows * outputs) return false;
 
   std::fill_n(counts, outputs, 0);
   for (std::uint32_t row = 0; row < rows; ++row, gradient += outputs) {
