@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from racing import verdict
-from resilience import small_model, two_hosts
 from tasks import Job, free_addresses
+from testbed import small_model, two_hosts
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 

@@ -9,35 +9,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from racing import Command, verdict
 from tasks import Job, free_addresses, wait_for
+from testbed import ip, small_model, two_hosts
 
-FASHION = "/usr/share/datasets/fashion-mnist"
 MIB = 1 << 20
-
-
-def small_model(steps: int) -> dict[str, Any]:
-    return {
-        "model": {
-            "layers": [
-                {"type": "dense", "units": 48, "activation": "relu"},
-                {"type": "dense", "units": 10},
-            ]
-        },
-        "data": {
-            "format": "idx",
-            "train": f"{FASHION}/train-images-idx3-ubyte.gz",
-            "eval": f"{FASHION}/t10k-images-idx3-ubyte.gz",
-        },
-        "optimizer": {"name": "adagrad", "learning_rate": 0.02, "initial_accumulator_value": 1e-4},
-        "train": {"batch_size": 64, "steps": steps, "threads": 1},
-        "checkpoint": {"every_seconds": 10},
-    }
 
 
 def keygen(programs: Path) -> str:
@@ -90,30 +69,6 @@ def fleet(programs: Path) -> bool:
             row["peak_resident_bytes"] < 1.25 * row["bytes"] + 128 * MIB for row in rough["shards"]
         ),
     )
-
-
-def ip(line: str) -> None:
-    subprocess.run(["ip", *line.split()], check=True)
-
-
-@contextmanager
-def two_hosts() -> Iterator[tuple[str, str, str]]:
-    """Namespaces at 10.9.0.1 and 10.9.0.2, and between them one with the bridge `switch`."""
-    near, far, middle = names = [f"easgd-{os.getpid()}-{end}" for end in ("near", "far", "middle")]
-    try:
-        for name in names:
-            ip(f"netns add {name}")
-        ip(f"-n {middle} link add switch up type bridge")
-        for number, name in enumerate((near, far), 1):
-            ip(f"-n {name} link add wire type veth peer name port{number} netns {middle}")
-            ip(f"-n {middle} link set port{number} master switch up")
-            ip(f"-n {name} address add 10.9.0.{number}/24 dev wire")
-            ip(f"-n {name} link set wire up")
-            ip(f"-n {name} link set lo up")
-        yield near, far, middle
-    finally:
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name], check=False)
 
 
 def partition(programs: Path) -> bool:

@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from racing import at_least, show, verdict
-from resilience import small_model, two_hosts
 from tasks import Job
+from testbed import small_model, two_hosts
 
 HERE = Path(__file__).resolve().parent
 TUNING_SEED, SEEDS = 1001, (1, 2, 3)

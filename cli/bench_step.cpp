@@ -2,6 +2,7 @@
 #include "cli/local_job.h"
 #include "easgd/base/log.h"
 #include "easgd/cluster/sources.h"
+#include "easgd/job/command_line.h"
 #include "easgd/metrics/timings.h"
 #include "worker/recipe.h"
 

@@ -4,8 +4,8 @@
 #include "cli/model_files.h"
 #include "easgd/base/process.h"
 #include "easgd/config/document.h"
-#include "easgd/config/job.h"
 #include "easgd/config/node.h"
+#include "easgd/job/command_line.h"
 #include "easgd/metrics/progress.h"
 #include "worker/plugins.h"
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "easgd/config/flags.h"
 #include "worker/recipe.h"
 
 namespace easgd::cli {

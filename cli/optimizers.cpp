@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
-#include "easgd/config/job.h"
 #include "easgd/config/node.h"
+#include "easgd/job/command_line.h"
 #include "worker/plugins.h"
 
 namespace easgd::cli {
@@ -42,8 +42,7 @@ void describe(const std::string& name, const OptimizerFactory& factory) {
 ExitCode optimizers(const Flags& flags) {
   Registries registries = Registries::built_in();
   if (!flags.operand().empty()) worker::load_plugins(load_config(flags), registries);
-  for (const std::string& path : flags.texts("plugin"))
-    worker::load_plugin(absolute_path(path), registries);
+  worker::load_plugins(flags, registries);
   for (const std::string& name : registries.optimizers.names())
     describe(name, registries.optimizers.at(name));
   fmt::print(

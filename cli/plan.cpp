@@ -9,6 +9,7 @@
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
+#include "easgd/job/command_line.h"
 #include "easgd/metrics/progress.h"
 #include "worker/recipe.h"
 

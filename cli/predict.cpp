@@ -47,8 +47,7 @@ Options input_options(const Flags& flags, const worker::SavedModel& model,
 
 ExitCode predict(const Flags& flags) {
   Registries registries = Registries::built_in();
-  for (const std::string& path : flags.texts("plugin"))
-    worker::load_plugin(absolute_path(path), registries);
+  worker::load_plugins(flags, registries);
   worker::SavedModel model(flags.operand(), registries, usable_cores());
   std::vector<std::string> inputs(flags.operands().begin() + 1, flags.operands().end());
   std::string shortened = std::filesystem::current_path() / "";  // The start of a place, left out.

@@ -61,6 +61,14 @@ ScriptJob script_job(JobSize size, Options config) {
   return {job, given};
 }
 
+std::vector<std::string> script_environment(const Job& job, const std::string& config) {
+  std::vector<std::string> entries{"EASGD_CONFIG=" + config, "PYTHONUNBUFFERED=1",
+                                   fmt::format("EASGD_RESUME={:d}", job.accepts_changes)};
+  if (job.settings.train.threads || !environment("OMP_NUM_THREADS"))
+    entries.push_back(fmt::format("OMP_NUM_THREADS={}", job.threads()));
+  return entries;
+}
+
 std::string script_name(const std::vector<std::string>& command) {
   for (const std::string& word : command) {
     if (word.ends_with(".py")) return word;

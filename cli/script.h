@@ -34,6 +34,9 @@ struct ScriptJob {
 /// Throws InputError.
 ScriptJob script_job(JobSize size, Options config);
 
+/// What a worker's program is told beside `TF_CONFIG`, as `NAME=VALUE`. `config` is a path or JSON.
+std::vector<std::string> script_environment(const Job& job, const std::string& config);
+
 /// The file's name for a command such as `python train.py`.
 std::string script_name(const std::vector<std::string>& command);
 

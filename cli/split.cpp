@@ -10,6 +10,7 @@
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
+#include "easgd/job/command_line.h"
 #include "easgd/storage/numpy_file.h"
 #include "worker/recipe.h"
 

@@ -9,7 +9,7 @@
 #include "cli/onlooker.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
-#include "easgd/config/job.h"
+#include "easgd/job/command_line.h"
 #include "easgd/metrics/progress.h"
 #include "easgd/metrics/summary.h"
 #include "easgd/storage/run_directory.h"

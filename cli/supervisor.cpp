@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "cli/onlooker.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 
 namespace easgd::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/sweeping/report.h"
 #include "cli/sweeping/runner.h"
 #include "cli/sweeping/tables.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 
 namespace easgd::cli {

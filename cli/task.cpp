@@ -5,6 +5,7 @@
 #include "cli/supervisor.h"
 #include "easgd/base/process.h"
 #include "easgd/config/document.h"
+#include "easgd/job/command_line.h"
 
 namespace easgd::cli {
 namespace {
@@ -25,19 +26,12 @@ Launch task_of_ours(const Flags& flags, const Task& task) {
 Launch task_of_theirs(const Flags& flags, const Job& job, bool is_partial, Options given) {
   check_program(flags.command().front());
   Launch launch{short_name(job.task), flags.command()};
-  if (!is_partial) {
-    config::assign(given, "cluster=null");
-    if (job.own_address && job.own_address->port == 0) {
-      launch.environment.emplace_back("TF_CONFIG={}");
-    } else {
-      launch.environment.push_back("TF_CONFIG=" + tf_config_of(job.cluster, job.task));
-    }
-  }
-  launch.environment.insert(launch.environment.end(),
-                            {"EASGD_CONFIG=" + config::to_json(given.node()), "PYTHONUNBUFFERED=1",
-                             fmt::format("EASGD_RESUME={:d}", flags.has("resume"))});
-  if (const auto threads = job.settings.train.threads)
-    launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *threads));
+  if (!is_partial) config::assign(given, "cluster=null");
+  launch.environment = script_environment(job, config::to_json(given.node()));
+  if (is_partial) return launch;
+  const bool is_alone = job.own_address && job.own_address->port == 0;
+  launch.environment.push_back("TF_CONFIG=" +
+                               (is_alone ? "{}" : tf_config_of(job.cluster, job.task)));
   return launch;
 }
 
@@ -54,7 +48,8 @@ ExitCode run_task(const Flags& flags) {
         "--ps is for a cluster that Slurm or MPI makes of several tasks; to start servers on this "
         "host, use `easgd train`");
   }
-  const Job job = make_own_job(config, described, "worker");
+  Job job = make_own_job(config, described, "worker");
+  job.accepts_changes = flags.has("resume");
   const Launch launch = given && job.task.job != "ps"
                             ? task_of_theirs(flags, job, described.partial, given->resolved())
                             : task_of_ours(flags, job.task);

@@ -7,9 +7,11 @@
 #include "cli/script.h"
 #include "cli/supervisor.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
+#include "easgd/job/command_line.h"
 #include "easgd/metrics/summary.h"
 #include "easgd/transport/listen.h"
 #include "worker/chief/run_store.h"
@@ -50,14 +52,8 @@ Launch script_launch(const Job& job, const RunDirectory& run,
                      const std::vector<std::string>& command, const ClusterSpec& cluster,
                      const Task& task) {
   Launch launch{short_name(task), command};
-  launch.environment = {
-      "TF_CONFIG=" + tf_config_of(cluster, task), "EASGD_CONFIG=" + run.launch_file(),
-      fmt::format("EASGD_RESUME={:d}", job.accepts_changes), "PYTHONUNBUFFERED=1"};
-  const auto threads = job.settings.train.threads;
-  if (threads || !environment("OMP_NUM_THREADS")) {
-    const int share = std::max(1, usable_cores() / static_cast<int>(job.roles.trainers.size()));
-    launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", threads.value_or(share)));
-  }
+  launch.environment = script_environment(job, run.launch_file());
+  launch.environment.push_back("TF_CONFIG=" + tf_config_of(cluster, task));
   launch.is_foreign = true;
   return launch;
 }

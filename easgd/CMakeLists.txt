@@ -1,11 +1,12 @@
 easgd_library(easgd_core
   SOURCES
-    base/file.cpp base/log.cpp base/process.cpp base/text.cpp
+    base/file.cpp base/log.cpp base/process.cpp base/signals.cpp base/text.cpp
     client/center_view.cpp client/elastic_client.cpp client/shard_link.cpp client/shard_transfer.cpp
     cluster/address.cpp cluster/cluster_spec.cpp cluster/device_spec.cpp cluster/roles.cpp
     cluster/scheduler.cpp cluster/sources.cpp cluster/tf_config.cpp
-    config/document.cpp config/elastic_settings.cpp config/flags.cpp config/job.cpp
+    config/document.cpp config/elastic_settings.cpp config/flags.cpp
     config/metrics_settings.cpp config/node.cpp config/options.cpp config/settings.cpp
+    job/command_line.cpp job/job.cpp
     metrics/event_file.cpp metrics/gauges.cpp metrics/metrics_log.cpp metrics/progress.cpp
     metrics/summary.cpp metrics/timings.cpp metrics/trace.cpp
     optimizers/built_in.cpp optimizers/descent.cpp optimizers/fused_optimizer.cpp
@@ -21,7 +22,7 @@ easgd_library(easgd_core
   DEPENDS Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog
           Threads::Threads third_party::cereal third_party::protozero third_party::xxhash
           third_party::yaml third_party::zip third_party::zmq ${CMAKE_DL_LIBS})
-set_target_properties(easgd_core PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+set_target_properties(easgd_core PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 set_source_files_properties(config/flags.cpp PROPERTIES
   COMPILE_DEFINITIONS EASGD_VERSION="${PROJECT_VERSION}")
 

@@ -1,4 +1,6 @@
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
+#include "easgd/job/command_line.h"
 #include "ps/server.h"
 
 namespace easgd::ps {

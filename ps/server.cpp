@@ -7,10 +7,10 @@
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/metrics/gauges.h"
 #include "easgd/transport/listen.h"
-#include "easgd/transport/listener.h"
 
 namespace easgd::ps {
 namespace {
@@ -62,22 +62,23 @@ void publish_load(const Shard& shard) {
 
 }  // namespace
 
-ShardOptions shard_options(const Job& job) {
+ServerOptions server_options(const Job& job) {
   const auto& servers = job.roles.servers;
   const auto own = std::find(servers.begin(), servers.end(), job.task);
   const NetworkSettings& network = job.settings.network;
-  return {.index = static_cast<std::uint32_t>(job.task.job == "ps" ? job.task.index
-                                                                   : own - servers.begin()),
-          .count = static_cast<std::uint32_t>(servers.size()),
-          .epoch = fresh_id(),
-          .timeout = network.timeout,
-          .linger = network.linger,
-          .lease = network.lease,
-          .max_center_bytes = physical_memory_bytes(),
-          // Beyond 8, the one thread that does the arithmetic could not keep up.
-          .io_threads = std::clamp(usable_cores() / 2, 1, 8),
-          .shares_memory = network.shared_memory,
-          .emulation = network.emulate};
+  const ShardOptions shard{.index = static_cast<std::uint32_t>(
+                               job.task.job == "ps" ? job.task.index : own - servers.begin()),
+                           .count = static_cast<std::uint32_t>(servers.size()),
+                           .epoch = fresh_id(),
+                           .timeout = network.timeout,
+                           .linger = network.linger,
+                           .lease = network.lease,
+                           .max_center_bytes = physical_memory_bytes()};
+  // Beyond 8 threads, the one that does the arithmetic could not keep up.
+  return {shard,
+          {.io_threads = std::clamp(usable_cores() / 2, 1, 8),
+           .shared_epoch = network.shared_memory ? std::optional(shard.epoch) : std::nullopt,
+           .emulation = network.emulate}};
 }
 
 Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited) {
@@ -96,13 +97,10 @@ Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited)
   return socket;
 }
 
-Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
+Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& secret,
                  const std::stop_token& abandon, const std::stop_token& unneeded) {
-  Shard shard(options, Clock::now());
-  Listener listener(
-      std::move(socket), secret,
-      {options.io_threads, options.shares_memory ? std::optional(options.epoch) : std::nullopt,
-       options.emulation});
+  Shard shard(options.shard, Clock::now());
+  Listener listener(std::move(socket), secret, options.listener);
   ShardEffects effects;
   Warnings warnings;
   std::uint64_t peak_bytes = 0;
@@ -148,7 +146,7 @@ ExitCode run_server(const Job& job, Descriptor inherited) {
   const Secret secret = job.secret();
   const gauges::Endpoint endpoint(job.metrics_address());
   const Shard::End end =
-      serve(shard_options(job), listen_as(job, secret, std::move(inherited)), secret);
+      serve(server_options(job), listen_as(job, secret, std::move(inherited)), secret);
   if (end.outcome == Outcome::kInterrupted) {
     log::info(stop_requested() ? "stopped" : "the job was interrupted");
     return stop_exit_code();

@@ -3,13 +3,19 @@
 #include <stop_token>
 
 #include "easgd/base/file.h"
-#include "easgd/config/job.h"
+#include "easgd/job/job.h"
+#include "easgd/transport/listener.h"
 #include "ps/shard.h"
 
 namespace easgd::ps {
 
+struct ServerOptions {
+  ShardOptions shard;
+  ListenerOptions listener;
+};
+
 /// For the shard that this task holds.
-ShardOptions shard_options(const Job& job);
+ServerOptions server_options(const Job& job);
 
 /// This task's listening socket, which may be one that a launcher has opened. It refuses to listen
 /// beyond loopback unprotected. Throws InputError.
@@ -17,7 +23,7 @@ Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited 
 
 /// Serves one shard until its job ends, the process is told to stop, or it is abandoned. Once
 /// `unneeded` is set, it no longer waits for a job that has not reached it.
-Shard::End serve(const ShardOptions& options, Descriptor socket, const Secret& secret,
+Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& secret,
                  const std::stop_token& abandon = {}, const std::stop_token& unneeded = {});
 
 /// The whole of a `ps` task. Throws Error.

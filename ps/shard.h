@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "easgd/transport/emulated_link.h"
 #include "ps/budget.h"
 #include "ps/center.h"
 #include "ps/filling.h"
@@ -24,12 +23,7 @@ struct ShardOptions {
   /// For unacknowledged requests and their replies, divided among the clients as credit.
   std::size_t buffer_bytes = std::size_t{40} << 20U;
   std::size_t max_credit_bytes = std::size_t{4} << 20U;
-  /// Small enough to stay in a core's cache from the socket to the arithmetic and back.
-  std::size_t max_chunk_bytes = std::size_t{512} << 10U;
-  // Of the server's link.
-  int io_threads = 1;
-  bool shares_memory = false;  ///< Only with an epoch that no other shard has.
-  std::optional<Emulation> emulation;
+  std::size_t max_chunk_bytes = protocol::kUsualChunkBytes;
 };
 
 /// What a shard wants done.

@@ -104,8 +104,9 @@ std::size_t Shard::chunk_bytes() const {
   const std::size_t clients = (roster_.is_open() ? kAssumedTrainers : shape_.trainers) + 1;
   const std::size_t share = options_.buffer_bytes / clients;
   // Two chunks to a credit keep both directions of a link busy. Among many clients the others do
-  // that, and halved chunks would cost a third more processor time.
-  const bool halves = 2 * share >= 3 * options_.max_chunk_bytes;
+  // that, and halved chunks would cost a third more processor time. An open job may outgrow its
+  // guess.
+  const bool halves = roster_.is_open() || 2 * share >= 3 * options_.max_chunk_bytes;
   return std::min(halves ? share / 2 : share, options_.max_chunk_bytes);
 }
 

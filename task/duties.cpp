@@ -1,7 +1,7 @@
 #include "task/duties.h"
 
 #include "easgd/base/log.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/transport/listen.h"
 #include "ps/server.h"
 
@@ -32,7 +32,7 @@ Duties::Duties(worker::Plan& plan, const std::optional<std::string>& fresh_name)
     const Secret secret = job.secret();
     Descriptor socket = ps::listen_as(job, secret);
     if (job.address().port == 0) plan.set_own_address(address_of(socket));
-    serving_ = std::async(std::launch::async, ps::serve, ps::shard_options(job), std::move(socket),
+    serving_ = std::async(std::launch::async, ps::serve, ps::server_options(job), std::move(socket),
                           secret, abandoned, work_ended_.get_token());
   }
   const bool is_provisional = job.roles.is_open && !job.roles.has_dedicated_chief();

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/config/document.h"
 #include "kernels/cpu/cpu_device.h"
 #include "task/guest.h"

@@ -1,10 +1,11 @@
 #include <unistd.h>
 
-#include <csignal>
 #include <thread>
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
+#include "easgd/job/command_line.h"
 #include "easgd/worker.h"
 #include "task/duties.h"
 #include "worker/chief/evaluator.h"
@@ -13,16 +14,12 @@
 namespace easgd {
 namespace {
 
-/// Leaves stop signals to a thread that does nothing else. Some of oneDNN's kernels point the stack
-/// into a heap buffer while they run, and a handler's frame there would corrupt the heap.
+/// Leaves stop signals to a thread that does nothing else.
 void keep_signals_off_this_thread() {
   std::thread([] {
     while (true) ::pause();
   }).detach();
-  sigset_t stops;
-  ::sigemptyset(&stops);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) ::sigaddset(&stops, number);
-  ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);  // Threads that start later inherit this.
+  block_stop_signals();
 }
 
 ExitCode run(const std::vector<std::string>& arguments, const Registries& registries) {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "easgd/client/elastic_client.h"
-#include "easgd/config/job.h"
+#include "easgd/job/job.h"
 #include "easgd/metrics/summary.h"
 #include "easgd/optimizers/descent.h"
 #include "easgd/storage/safetensors.h"

@@ -35,6 +35,11 @@ void load_plugin(const std::string& path, Registries& registries) {
   }
 }
 
+void load_plugins(const Flags& flags, Registries& registries) {
+  for (const std::string& path : flags.texts("plugin"))
+    load_plugin(absolute_path(path), registries);
+}
+
 void load_plugins(Options config, Registries& registries) {
   if (!config.has("plugins")) return;
   for (const std::string& path : config.paths("plugins")) {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "easgd/config/flags.h"
 #include "easgd/worker.h"
 
 namespace easgd::worker {
@@ -10,6 +11,8 @@ namespace easgd::worker {
 /// InputError.
 void load_plugin(const std::string& path, Registries& registries);
 
+/// Those that `--plugin` names.
+void load_plugins(const Flags& flags, Registries& registries);
 /// Those that a config's `plugins` lists.
 void load_plugins(Options config, Registries& registries);
 

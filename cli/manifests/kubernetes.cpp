@@ -9,7 +9,7 @@
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
-#include "easgd/config/job.h"
+#include "easgd/job/command_line.h"
 
 namespace easgd::cli {
 namespace {

@@ -11,6 +11,7 @@
 #include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
+#include "easgd/job/command_line.h"
 
 namespace easgd::cli {
 namespace {

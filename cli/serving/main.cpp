@@ -2,13 +2,13 @@
 #include <httplib.h>
 #include <nlohmann/json.hpp>
 
-#include <csignal>
 #include <thread>
 
 #include "cli/serving/predictor.h"
 #include "cli/serving/usage.h"
 #include "easgd/base/file.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/transport/http_server.h"
 #include "worker/plugins.h"
@@ -112,16 +112,10 @@ ExitCode serve_model(const std::vector<std::string>& arguments) {
   const std::size_t limit =
       static_cast<std::size_t>(flags->integer("max-upload-mib", 1, 64).value_or(16)) << 20U;
   Registries registries = Registries::built_in();
-  for (const std::string& path : flags->texts("plugin"))
-    worker::load_plugin(absolute_path(path), registries);
+  worker::load_plugins(*flags, registries);
   Predictor predictor(flags->operand(), registries);
 
-  // No handler may run on a thread that is inside oneDNN, so the signals are waited for.
-  sigset_t stops;
-  ::sigemptyset(&stops);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) ::sigaddset(&stops, number);
-  ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);
-
+  block_stop_signals();
   httplib::Server server;
   add_routes(server, predictor, limit);
   std::jthread listening;
@@ -132,13 +126,12 @@ ExitCode serve_model(const std::vector<std::string>& arguments) {
         errno == EADDRINUSE || errno == EACCES ? describe_errno(errno)
                                                : "it is no address of this machine"));
   }
-  fmt::print("Serving {} at http://{}:{}/\n", flags->operand(),
-             host.find(':') == std::string::npos ? host : "[" + host + "]", port);
+  fmt::print("Serving {} at http://{}/\n", flags->operand(),
+             Address{host, static_cast<std::uint16_t>(port)}.to_string());
   std::fflush(stdout);
-  int number = 0;
-  ::sigwait(&stops, &number);
+  const ExitCode code = wait_for_stop_signal();
   server.stop();
-  return number == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
+  return code;
 }
 
 }  // namespace

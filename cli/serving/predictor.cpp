@@ -162,8 +162,8 @@ void Predictor::read_row(const json& row, float* sample) const {
     }
   }
   if (!absent.empty())
-    throw InputError(fmt::format("the row lacks {}; give null for a value that is not known",
-                                 worker::some_of(absent)));
+    throw InputError(
+        fmt::format("the row lacks {}; give null for a value that is not known", some_of(absent)));
 }
 
 void Predictor::read_array(const json& array, std::vector<float>& sample) const {

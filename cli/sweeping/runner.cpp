@@ -11,7 +11,7 @@
 
 #include "cli/children.h"
 #include "cli/sweeping/findings.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/metrics/summary.h"

@@ -8,6 +8,7 @@
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/config/reading.h"
+#include "easgd/job/command_line.h"
 #include "worker/data/numbers.h"
 
 namespace easgd::cli {

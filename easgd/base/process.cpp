@@ -6,83 +6,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <csignal>
 #include <fstream>
 #include <random>
 
 #include "easgd/base/log.h"
 
 namespace easgd {
-namespace {
-
-std::atomic<int> stop_signal{0};
-
-void on_stop_signal(int number) {
-  if (number == SIGINT && stop_signal == SIGINT) ::_exit(static_cast<int>(ExitCode::kInterrupted));
-  if (stop_signal != SIGINT) stop_signal = number;
-}
-
-struct Sharing {
-  std::atomic<int> users{0};
-  pid_t owner = 0;
-  std::array<struct sigaction, 2> theirs{};
-  std::atomic<int> holds{0};
-  std::atomic<int> held_signal{0};
-
-  struct sigaction& their(int number) {
-    return theirs.at(number == SIGINT ? 0 : 1);
-  }
-} sharing;
-
-void call_their_handler(int number) {
-  const struct sigaction& action = sharing.their(number);
-  if ((action.sa_flags & SA_SIGINFO) == 0 && action.sa_handler != SIG_DFL)
-    action.sa_handler(number);
-}
-
-void on_shared_signal(int number) {
-  if (::getpid() != sharing.owner) {  // A forked child has no job to stop.
-    ::sigaction(number, &sharing.their(number), nullptr);
-    ::raise(number);
-    return;
-  }
-  on_stop_signal(number);
-  if (sharing.holds == 0) return call_their_handler(number);
-  if (sharing.held_signal != SIGINT) sharing.held_signal = number;
-}
-
-}  // namespace
-
-SharedStopSignals::SharedStopSignals() {
-  if (sharing.users++ > 0) return;
-  sharing.owner = ::getpid();
-  for (const int number : {SIGINT, SIGTERM}) {
-    ::sigaction(number, nullptr, &sharing.their(number));
-    if (sharing.their(number).sa_handler == SIG_IGN) continue;
-    struct sigaction ours {};
-    ours.sa_handler = on_shared_signal;
-    ::sigaction(number, &ours, nullptr);
-  }
-}
-
-SharedStopSignals::~SharedStopSignals() {
-  if (--sharing.users > 0) return;
-  for (const int number : {SIGINT, SIGTERM}) {
-    struct sigaction now {};
-    ::sigaction(number, nullptr, &now);
-    if (now.sa_handler == on_shared_signal) ::sigaction(number, &sharing.their(number), nullptr);
-  }
-  stop_signal = 0;
-}
-
-SharedStopSignals::Hold::Hold() { ++sharing.holds; }
-
-SharedStopSignals::Hold::~Hold() {
-  if (--sharing.holds > 0) return;
-  if (const int number = sharing.held_signal.exchange(0)) call_their_handler(number);
-}
 
 int run_program(const std::function<ExitCode()>& body) {
   try {
@@ -97,28 +26,6 @@ int run_program(const std::function<ExitCode()>& body) {
   }
   return static_cast<int>(ExitCode::kFailed);
 }
-
-void catch_stop_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action {};
-    ::sigaction(number, nullptr, &action);
-    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
-    action.sa_handler = on_stop_signal;
-    action.sa_flags = SA_RESTART;
-    ::sigaction(number, &action, nullptr);
-  }
-  // A reader of the log that went away must not cost the last checkpoint.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);  // A quota is then a failed write, as a full disk is.
-}
-
-bool stop_requested() { return stop_signal != 0; }
-
-ExitCode stop_exit_code() {
-  return stop_signal == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
-}
-
-bool stop_is_for_the_job() { return stop_signal == SIGINT; }
 
 void prepare_for_traffic() {
   rlimit files{};
@@ -155,8 +62,9 @@ int usable_cores() {
 std::uint64_t physical_memory_bytes() {
   const std::uint64_t machine = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
   std::uint64_t container = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> container ? std::min(machine, container)
-                                                                 : machine;
+  const bool is_limited = std::ifstream("/sys/fs/cgroup/memory.max") >> container ||
+                          std::ifstream("/sys/fs/cgroup/memory/memory.limit_in_bytes") >> container;
+  return is_limited ? std::min(machine, container) : machine;
 }
 
 std::uint64_t peak_resident_bytes() {

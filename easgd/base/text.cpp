@@ -96,6 +96,25 @@ std::string in_quotes(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
+namespace {
+
+template <class Show>
+std::string first_few(const std::vector<std::string>& names, Show show) {
+  constexpr std::size_t kMost = 20;
+  std::vector<std::string> shown;
+  for (std::size_t i = 0; i < std::min(names.size(), kMost); ++i) shown.push_back(show(names[i]));
+  return join(shown) +
+         (names.size() > kMost ? fmt::format(" and {} more", names.size() - kMost) : "");
+}
+
+}  // namespace
+
+std::string some_of(const std::vector<std::string>& names) { return first_few(names, in_quotes); }
+
+std::string some_in_full(const std::vector<std::string>& names) {
+  return first_few(names, printable);
+}
+
 std::optional<std::int64_t> parse_integer(std::string_view text) {
   std::int64_t value = 0;
   const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -23,6 +23,10 @@ bool matches(const std::string& text, const std::string& pattern);
 bool is_utf8(std::string_view text);
 /// In quotes, printable and cut short, for a file's text on its way into a message.
 std::string in_quotes(std::string_view text);
+/// The first 20, each `in_quotes`, and how many more there are.
+std::string some_of(const std::vector<std::string>& names);
+/// The same, but whole and bare, for names that the user may have to copy into a config.
+std::string some_in_full(const std::vector<std::string>& names);
 /// A whole decimal number, and nothing else.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 

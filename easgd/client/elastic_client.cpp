@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "easgd/base/log.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 
 namespace easgd {

@@ -34,8 +34,7 @@ Address Address::parse(std::string_view text) {
 }
 
 std::string Address::to_string() const {
-  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
-                                             : fmt::format("[{}]:{}", host, port);
+  return !is_v6() ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
 bool Address::is_loopback() const {

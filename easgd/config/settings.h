@@ -55,6 +55,9 @@ struct NetworkSettings {
   std::optional<std::string> listen;  ///< A host, or a host and a port.
   std::string job_name;
   std::optional<Emulation> emulate;
+
+  /// For a wait that a dead peer's lease may hold up.
+  Duration patience() const { return timeout + lease; }
 };
 
 /// The sections of a config that every role understands. Workers read `model`, `data`, `optimizer`,

@@ -19,6 +19,8 @@
 namespace easgd::protocol {
 
 inline constexpr std::size_t kMaxChunkBytes = std::size_t{4} << 20U;
+/// Small enough to stay in a core's cache from the socket to the arithmetic and back.
+inline constexpr std::size_t kUsualChunkBytes = std::size_t{512} << 10U;
 inline constexpr std::size_t kMaxTextBytes = 1024;
 /// Unacknowledged requests of one client; well under ZeroMQ's high-water mark.
 inline constexpr std::size_t kMaxWindowRequests = 256;

@@ -13,17 +13,6 @@
 #include "kernels/cpu/flat.h"
 
 namespace easgd {
-namespace {
-
-std::string some_of(std::vector<std::string> names) {
-  constexpr std::size_t kMost = 20;
-  if (names.size() <= kMost) return join(names);
-  const std::size_t more = names.size() - kMost;
-  names.resize(kMost);
-  return fmt::format("{} and {} more", join(names), more);
-}
-
-}  // namespace
 
 WarmStart::WarmStart(Options train, const std::vector<Variable>& variables)
     : train_(train), variables_(variables) {
@@ -84,7 +73,7 @@ std::vector<std::string> WarmStart::apply(float* arena) const {
     if (std::count(offered.begin(), offered.end(), mapping.from) == 0) {
       if (mapped)
         mapping.options.fail("from", fmt::format("{} has no \"{}\"; it has {}", path_, mapping.from,
-                                                 some_of(offered)));
+                                                 some_in_full(offered)));
       fresh.push_back(variable.name);
       continue;
     }
@@ -115,14 +104,14 @@ std::vector<std::string> WarmStart::apply(float* arena) const {
     train_.fail(
         "init_from",
         fmt::format("nothing matches: the model has {}, and {} has {}. Pair them with `map`",
-                    some_of(fresh), path_, some_of(offered)));
+                    some_in_full(fresh), path_, some_in_full(offered)));
   }
   std::vector<std::string> lines;
   if (!fresh.empty())
-    lines.push_back("train.init_from leaves these at their random start: " + some_of(fresh));
+    lines.push_back("train.init_from leaves these at their random start: " + some_in_full(fresh));
   if (!unused.empty())
     lines.push_back(
-        fmt::format("train.init_from does not use these of {}: {}", path_, some_of(unused)));
+        fmt::format("train.init_from does not use these of {}: {}", path_, some_in_full(unused)));
   return lines;
 }
 

@@ -22,11 +22,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration kProbeInterval = 1s;
 
-bool is_v6(const Address& address) { return address.host.find(':') != std::string::npos; }
-
 bool is_numeric(const Address& address) {
   in_addr unused{};
-  return is_v6(address) || ::inet_pton(AF_INET, address.host.c_str(), &unused) == 1;
+  return address.is_v6() || ::inet_pton(AF_INET, address.host.c_str(), &unused) == 1;
 }
 
 }  // namespace
@@ -81,7 +79,7 @@ void Connections::reconnect(std::size_t shard) {
   socket = frames::make_dealer(state_->context, state_->servers.secret);
   state_->items[shard] = {socket.handle(), 0, ZMQ_POLLIN, 0};
   if (const auto& address = state_->lines[shard].finding.numeric) {
-    socket.set(zmq::sockopt::ipv6, is_v6(*address));
+    socket.set(zmq::sockopt::ipv6, address->is_v6());
     socket.connect("tcp://" + address->to_string());
   }
 }

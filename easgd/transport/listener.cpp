@@ -93,7 +93,7 @@ void Listener::serve(Duration patience, const Handler& handler) {
   auto& slots = state_->slots;
   if (slots && Clock::now() >= state_->next_review) {
     slots->review();
-    state_->next_review = Clock::now() + std::chrono::seconds(5);
+    state_->next_review = Clock::now() + std::chrono::milliseconds(100);
   }
   const auto redeem = [&](const Ticket& ticket) {
     return slots ? slots->redeem(ticket) : std::nullopt;

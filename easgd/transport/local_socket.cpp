@@ -59,8 +59,10 @@ Descriptor connect(std::uint64_t epoch) {
 }
 
 Descriptor accept(const Descriptor& listening) {
-  Descriptor socket(::accept4(listening.get(), nullptr, nullptr, kFlags));
-  return socket && is_from_this_user(socket) ? std::move(socket) : Descriptor();
+  while (Descriptor socket{::accept4(listening.get(), nullptr, nullptr, kFlags)}) {
+    if (is_from_this_user(socket)) return socket;
+  }
+  return Descriptor();
 }
 
 bool send(const Descriptor& connection, const Descriptor& file) {

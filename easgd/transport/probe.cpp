@@ -50,7 +50,7 @@ bool handshake_fails(const Address& numeric, const Secret& secret) {
                      ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                          ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
   events.connect("inproc://events");
-  socket.set(zmq::sockopt::ipv6, numeric.host.find(':') != std::string::npos);
+  socket.set(zmq::sockopt::ipv6, numeric.is_v6());
   socket.connect("tcp://" + numeric.to_string());
   std::vector<zmq::pollitem_t> items{{events.handle(), 0, ZMQ_POLLIN, 0}};
   frames::poll(items, std::chrono::seconds(kPatience.tv_sec));

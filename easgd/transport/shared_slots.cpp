@@ -16,10 +16,11 @@ namespace easgd {
 /// It starts as zeros, and only the pages that are written take memory.
 struct SlotRegion {
   static constexpr std::size_t kSlots = 16;
-  static constexpr std::size_t kMostFloats = 131072;
+  static constexpr std::size_t kMostFloats = protocol::kUsualChunkBytes / sizeof(float);
   static constexpr std::size_t kLeastFloats = 256;  ///< Fewer go as fast in a frame.
 
   std::uint64_t id;
+  std::atomic<bool> accepted;  ///< Set by the shard, once it has mapped the region.
   std::array<std::atomic<bool>, kSlots> lent;
   alignas(4096) std::array<std::array<float, kMostFloats>, kSlots> slots;
 };
@@ -75,8 +76,9 @@ std::optional<Ticket> SlotLender::lend(const Payload& payload) {
   if (payload.size < SlotRegion::kLeastFloats || payload.size > SlotRegion::kMostFloats)
     return std::nullopt;
   if (!std::exchange(tried_, true)) open();
+  if (!region_ || !region_->accepted) return std::nullopt;
   // The first that is free is the likeliest to be in cache.
-  for (std::uint32_t slot = 0; region_ && slot < SlotRegion::kSlots; ++slot) {
+  for (std::uint32_t slot = 0; slot < SlotRegion::kSlots; ++slot) {
     if (region_->lent[slot] || !uses_[slot].reader.expired()) continue;
     std::copy_n(payload.data, payload.size, region_->slots[slot].data());
     region_->lent[slot] = true;
@@ -98,13 +100,8 @@ std::optional<Payload> SlotLender::redeem(const Ticket& ticket) {
 SlotBorrower::SlotBorrower(std::uint64_t epoch) : listening_(local_socket::listen(epoch)) {}
 
 std::optional<Payload> SlotBorrower::redeem(const Ticket& ticket) {
-  const auto find = [&] {
-    return std::find_if(clients_.begin(), clients_.end(),
-                        [&](const Client& client) { return is_for(ticket, client.region); });
-  };
-  // A client hands over its region before it sends a ticket, so that is waiting by now.
-  if (find() == clients_.end()) review();
-  const auto client = find();
+  const auto client = std::find_if(clients_.begin(), clients_.end(),
+                                   [&](const Client& each) { return is_for(ticket, each.region); });
   if (client == clients_.end()) return std::nullopt;
   float* data = client->region->slots[ticket.slot].data();
   return Payload{{data, SlotReturn{client->region, ticket}}, data, ticket.floats};
@@ -124,7 +121,9 @@ void SlotBorrower::review() {
   std::erase_if(clients_,
                 [](const Client& each) { return local_socket::has_hung_up(each.connection); });
   for (Client& client : clients_) {
-    if (!client.region) client.region = map_region(local_socket::receive(client.connection));
+    if (client.region) continue;
+    client.region = map_region(local_socket::receive(client.connection));
+    if (client.region) client.region->accepted = true;
   }
 }
 

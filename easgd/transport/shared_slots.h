@@ -30,8 +30,8 @@ class SlotLender {
   explicit SlotLender(std::uint64_t epoch = 0) : epoch_(epoch) {}
 
   std::uint64_t epoch() const { return epoch_; }
-  /// Copies the payload. Nothing if it is too small or too large, the shard is on another host, or
-  /// every slot is taken.
+  /// Copies the payload. Nothing if it is too small or too large, every slot is taken, or the
+  /// shard has not taken in the region, as one on another host never does.
   std::optional<Ticket> lend(const protocol::Payload& payload);
   /// For a ticket that was not sent after all.
   void take_back(const Ticket& ticket);

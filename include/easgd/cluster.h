@@ -18,6 +18,7 @@ struct Address {
   static Address parse(std::string_view text);
   std::string to_string() const;
   bool is_loopback() const;
+  bool is_v6() const { return host.find(':') != std::string::npos; }
   bool operator==(const Address&) const = default;
 };
 

@@ -19,6 +19,6 @@ void sum_rows(float* sums, const float* matrix, std::size_t rows, std::size_t co
 void drop(const Dropout& shape, std::uint64_t key, const float* in, float* out, std::size_t begin,
           std::size_t end);
 
-void softmax_cross_entropy(const Loss& loss);
+void exponentiate(float* values, std::size_t count);
 
 }  // namespace easgd::kernels::cpu

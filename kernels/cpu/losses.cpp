@@ -6,6 +6,36 @@
 #include "kernels/cpu/layers.h"
 
 namespace easgd::kernels::cpu {
+namespace {
+
+void softmax_cross_entropy(const Loss& loss) {
+  const auto rows = static_cast<std::size_t>(loss.rows);
+  const auto classes = static_cast<std::size_t>(loss.classes);
+  double loss_sum = 0;
+  for (std::size_t row = 0; row < rows; ++row) {
+    const float* logits = loss.logits + row * classes;
+    const float* best = std::max_element(logits, logits + classes);
+    float* shifted = loss.gradient + row * classes;
+    for (std::size_t c = 0; c < classes; ++c) shifted[c] = logits[c] - *best;
+    loss_sum -= shifted[loss.labels[row]];
+    *loss.correct += best - logits == loss.labels[row] ? 1 : 0;
+  }
+  // One call for the whole matrix, because a row of ten classes does not fill a vector.
+  exponentiate(loss.gradient, rows * classes);
+  const float share = 1 / static_cast<float>(rows);
+  for (std::size_t row = 0; row < rows; ++row) {
+    float* gradient = loss.gradient + row * classes;
+    float sum = 0;
+    for (std::size_t c = 0; c < classes; ++c) sum += gradient[c];
+    const float scale = share / sum;
+    for (std::size_t c = 0; c < classes; ++c) gradient[c] *= scale;
+    gradient[loss.labels[row]] -= share;
+    loss_sum += std::log(sum);
+  }
+  *loss.loss_sum += loss_sum;
+}
+
+}  // namespace
 
 void loss(const Loss& loss) {
   if (loss.kind == LossKind::kSoftmax) return softmax_cross_entropy(loss);

@@ -16,8 +16,8 @@ namespace easgd::kernels::cpu::HWY_NAMESPACE {
 using Term = SparseWeightGradient::Term;
 using Lanes = hn::CappedTag<float, 16>;
 
-/// Lists each output's gradients that are not zero, padded to an even count. It gives up beyond a
-/// third of them, where the full product is faster.
+/// Lists each output's gradients that are not zero, padded to an even count. It gives up beyond
+/// half of them, where the full product is faster.
 bool list_terms(const Dense& s, const float* gradient, Term* terms, std::uint32_t* counts) {
   const auto rows = static_cast<std::uint32_t>(s.rows);
   const auto outputs = static_cast<std::size_t>(s.outputs);

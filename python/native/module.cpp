@@ -9,6 +9,7 @@
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
+#include "easgd/config/flags.h"
 #include "python/native/session.h"
 
 namespace easgd::python {

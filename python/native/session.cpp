@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "easgd/base/log.h"
+#include "easgd/base/signals.h"
 
 namespace easgd::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <optional>
 
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "python/native/lent_replica.h"
 #include "task/guest.h"
 

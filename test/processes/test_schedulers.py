@@ -105,6 +105,13 @@ def test_a_program_that_is_killed_is_started_again_with_its_settings(lab):
     assert given == [{"train": {"steps": "5"}, "run_dir": str(lab.run_dir)}] * 2
 
 
+def test_programs_on_one_host_share_its_cores(lab, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    program = ["--", sys.executable, "-c", "import os; print(os.environ['OMP_NUM_THREADS'])"]
+    crowd = "--worker-hosts=" + ",".join(f"127.0.0.1:{port}" for port in range(1, 1001))
+    assert lab.start("easgd", "task", crowd, "--task-index=1", *program).finish() == "1\n"
+
+
 def manifest(target, *arguments):
     command = [BIN / "easgd", "manifest", f"--for={target}", *arguments]
     return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.decode()

@@ -58,7 +58,12 @@ def test_images(lab):
 
 def test_rows(lab):
     model = table_model(lab)
-    served = Served(lab, model)
+    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # As under nohup.
+    try:
+        served = Served(lab, model)
+    finally:
+        signal.signal(signal.SIGHUP, usual)
+    served.process.popen.send_signal(signal.SIGHUP)
     (lab.folder / "new.csv").write_text("size,kind\n4.5,b\n,a\n")
     known, missing = (float(row["yes"]) for row in lab.predictions(model, "new.csv"))
     for row, expected in [

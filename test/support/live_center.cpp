@@ -31,11 +31,10 @@ LiveCenter::LiveCenter(const Layout& layout, std::vector<float> weights, std::ui
     addresses_.push_back(address_of(socket));
     servers_.emplace_back(
         [this, index, count, own = std::move(socket)](const std::stop_token& stop) mutable {
-          ps::serve({.index = index,
-                     .count = count,
-                     .epoch = fresh_id(),
-                     .io_threads = 1 + static_cast<int>(index),
-                     .shares_memory = index % 2 == 1},
+          const std::uint64_t epoch = fresh_id();
+          ps::serve({{index, count, epoch},
+                     {.io_threads = 1 + static_cast<int>(index),
+                      .shared_epoch = index % 2 == 1 ? std::optional(epoch) : std::nullopt}},
                     std::move(own), secret_, stop);
         });
   }

@@ -17,7 +17,7 @@ Team::Team(int workers, const std::string& inner, const VariableRegistry& variab
     Descriptor socket = listen_on({"127.0.0.1", 0});
     servers.push_back(address_of(socket).to_string());
     servers_.emplace_back([index, own = std::move(socket)](const std::stop_token& stop) mutable {
-      ps::serve({index, 2}, std::move(own), {}, stop);
+      ps::serve({{index, 2}}, std::move(own), {}, stop);
     });
   }
   std::vector<std::string> names;

@@ -11,6 +11,11 @@ struct SharedSlots {
   SlotBorrower shard{epoch};
   SlotLender client{epoch};
 
+  SharedSlots() {
+    CHECK_FALSE(lend(0));  // A shard that could not map the region would lose every ticket.
+    shard.review();
+  }
+
   std::optional<Ticket> lend(float value, std::size_t count = 5000) {
     std::vector<float> values(count, value);
     return client.lend({nullptr, values.data(), count});

@@ -304,6 +304,13 @@ TEST_CASE("evaluation scores each sample once, without dropout", "[training]") {
   CHECK(uneven.accuracy == singly.accuracy);
 }
 
+TEST_CASE("what a fused layer hides counts towards the limit on activations", "[training]") {
+  const std::string layers =
+      "model.layers=[{type: conv2d, filters: 64, kernel_size: 1}, {type: max_pool, pool_size: 6}, "
+      "{type: dense, units: 3}]";
+  check_refused([&] { SmallNet({layers, "train.batch_size=500000"}); }, {"2^31", "at most 261410"});
+}
+
 TEST_CASE("the registry gives a variable once, and refuses a clash", "[training]") {
   VariableRegistry registry(DeviceSpec::parse("/job:worker/task:3/gpu:1"));
   const Variable first = registry.get_variable("w", {3, 3});

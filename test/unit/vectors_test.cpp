@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "easgd/config/job.h"
+#include "easgd/job/job.h"
 #include "easgd/metrics/event_file.h"
 #include "test/support/checks.h"
 #include "test/support/recordings.h"

@@ -10,6 +10,7 @@
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "kernels/cpu/flat.h"
 
 namespace easgd::worker {
@@ -104,8 +105,8 @@ bool Chief::open() {
     log::info("the run has already finished");
     return false;
   }
-  CenterView view = client_->require("the servers to admit this chief",
-                                     network.timeout + network.lease, admitted);
+  CenterView view =
+      client_->require("the servers to admit this chief", network.patience(), admitted);
   const bool closed = view.admitted && view.state.phase == Phase::kClosed;
   if (closed && store_.steps_left() > 0) {
     throw Error("the servers belong to a job that is over; start them afresh",
@@ -198,7 +199,7 @@ bool Chief::supervise() {
     // Time that this process spent saving, or suspended, is not the workers' idleness.
     idle += std::min(now - std::exchange(turned_at, now), kLongestTurn);
     if (progress.done().steps > steps_before) idle = {};
-    if (idle > job_.settings.network.timeout + job_.settings.network.lease) {
+    if (idle > job_.settings.network.patience()) {
       end_with(Outcome::kPeerLost,
                fmt::format("gave up after {:.0f} s of waiting for {}; check the workers' logs, or "
                            "raise network.timeout_seconds",

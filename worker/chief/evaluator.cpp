@@ -1,6 +1,6 @@
 #include "worker/chief/evaluator.h"
 
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "worker/chief/recorder.h"
 
 namespace easgd::worker {
@@ -16,7 +16,7 @@ ExitCode run_evaluator(Plan& plan, const std::optional<RunDirectory>& run) {
   std::vector<float> center(plan.layout().arena_size());
   const std::vector<float*> pointers = plan.layout().pointers(center.data());
   const auto client = plan.connect(protocol::kEvaluatorRank + job.task.index);
-  const Duration patience = job.settings.network.timeout + job.settings.network.lease;
+  const Duration patience = job.settings.network.patience();
   const CheckpointSettings& every = job.settings.checkpoint;
 
   protocol::Presence presence;

@@ -8,6 +8,7 @@
 
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/metrics/gauges.h"
 
 namespace easgd::worker {

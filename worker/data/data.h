@@ -60,6 +60,7 @@ class Data {
   std::string preprocessing_json() const;
 
  private:
+  static const char* key_of(Split split) { return split == Split::kTrain ? "train" : "eval"; }
   std::unique_ptr<DataSource> make_source(std::optional<std::size_t> worker = {}) const;
   void settle_source();
   Shape find_stored_shape(const Shape& input);

@@ -1,7 +1,6 @@
 #include "worker/data/idx_file.h"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -51,12 +50,10 @@ double value_of(std::uint8_t type, std::uint64_t bits) {
 
 }  // namespace
 
-IdxFile::IdxFile(std::string path)
-    : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
-  if (!file_) fail("cannot be opened: " + describe_errno(errno));
-  gzbuffer(file_.get(), 1U << 17U);
+IdxFile::IdxFile(std::string path) : file_(std::move(path)) {
   std::array<std::uint8_t, 4> word{};
-  if (read(word.data(), 4) < 4) fail(fmt::format("ends before its header does; {}", kGetAgain));
+  if (file_.read(word.data(), 4) < 4)
+    fail(fmt::format("ends before its header does; {}", kGetAgain));
   type_ = word[2];
   const std::size_t dimensions = word[3];
   if (word[0] != 0 || word[1] != 0 || width_of(type_) == 0 || dimensions < 1 ||
@@ -65,7 +62,8 @@ IdxFile::IdxFile(std::string path)
   }
   auto claimed = static_cast<double>(width_of(type_));
   for (std::size_t i = 0; i < dimensions; ++i) {
-    if (read(word.data(), 4) < 4) fail(fmt::format("ends before its header does; {}", kGetAgain));
+    if (file_.read(word.data(), 4) < 4)
+      fail(fmt::format("ends before its header does; {}", kGetAgain));
     shape_.push_back(static_cast<std::int64_t>(big_endian(word.data(), 4)));
     claimed *= static_cast<double>(shape_.back());
   }
@@ -81,15 +79,6 @@ IdxFile::IdxFile(std::string path)
 
 bool IdxFile::holds_bytes() const { return type_ == kU8; }
 
-std::size_t IdxFile::read(void* into, std::size_t count) {
-  const int got = gzread(file_.get(), into, static_cast<unsigned>(count));
-  if (got >= 0) return got;
-  int code = Z_OK;
-  gzerror(file_.get(), &code);
-  if (code == Z_ERRNO) fail(fmt::format("cannot be read: {}; name a file", describe_errno(errno)));
-  fail(fmt::format("has damaged gzip data; {}", kGetAgain));
-}
-
 std::vector<std::uint8_t> IdxFile::read_raw() {
   constexpr std::size_t kBlock = std::size_t{4} << 20U;
   std::vector<std::uint8_t> data;
@@ -98,20 +87,17 @@ std::vector<std::uint8_t> IdxFile::read_raw() {
     const std::size_t had = data.size();
     const std::size_t wanted = std::min(kBlock, bytes_ - had);
     data.resize(had + wanted);
-    if (const std::size_t got = read(&data[had], wanted); got < wanted) {
+    if (const std::size_t got = file_.read(&data[had], wanted); got < wanted) {
       fail(fmt::format("is cut short: it holds {} of the {} samples that its header promises; {}",
                        (had + got) / (bytes_ / shape_.front()), shape_.front(), kGetAgain));
     }
   }
   // Reading on also makes zlib check the trailer's checksum.
   std::uint8_t extra = 0;
-  if (read(&extra, 1) > 0) {
+  if (file_.read(&extra, 1) > 0) {
     fail(fmt::format("is longer than its header's shape of {}; {}", format_shape(shape_),
                      kGetAgain));
   }
-  int code = Z_OK;
-  gzerror(file_.get(), &code);
-  if (code != Z_OK) fail(fmt::format("is cut short in its gzip trailer; {}", kGetAgain));
   return data;
 }
 
@@ -130,6 +116,8 @@ std::vector<float> IdxFile::read_floats() {
   return values;
 }
 
-void IdxFile::fail(const std::string& problem) const { throw InputError(path_ + " " + problem); }
+void IdxFile::fail(const std::string& problem) const {
+  throw InputError(file_.path() + " " + problem);
+}
 
 }  // namespace easgd::worker

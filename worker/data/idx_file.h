@@ -1,13 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "easgd/variables.h"
-
-struct gzFile_s;
+#include "worker/data/byte_stream.h"
 
 namespace easgd::worker {
 
@@ -28,11 +26,7 @@ class IdxFile {
   [[noreturn]] void fail(const std::string& problem) const;
 
  private:
-  /// How many of `count` bytes there were.
-  std::size_t read(void* into, std::size_t count);
-
-  std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  ByteStream file_;
   std::uint8_t type_ = 0;
   Shape shape_;
   std::size_t bytes_ = 0;

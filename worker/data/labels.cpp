@@ -86,13 +86,4 @@ std::vector<std::string> in_class_order(const std::set<std::string>& names) {
   return ordered;
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t kMost = 20;
-  std::vector<std::string> shown;
-  for (std::size_t i = 0; i < std::min(names.size(), kMost); ++i)
-    shown.push_back(in_quotes(names[i]));
-  return join(shown) +
-         (names.size() > kMost ? fmt::format(" and {} more", names.size() - kMost) : "");
-}
-
 }  // namespace easgd::worker

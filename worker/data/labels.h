@@ -41,7 +41,4 @@ class Labels {
 /// By value if all are numbers, and otherwise by their bytes, as PyTorch and Keras order folders.
 std::vector<std::string> in_class_order(const std::set<std::string>& names);
 
-/// "a, b, c and 7 more"
-std::string some_of(const std::vector<std::string>& names);
-
 }  // namespace easgd::worker

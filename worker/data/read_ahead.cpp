@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "easgd/base/log.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/time.h"
 #include "easgd/metrics/trace.h"
 #include "worker/data/feed.h"

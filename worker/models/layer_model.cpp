@@ -35,9 +35,22 @@ std::optional<std::uint64_t> id_for(const LayerSpec& spec, const float* sample, 
   return mixed;
 }
 
+/// Of one row, with room for gradients. Count them before fusing: a GPU's fused layer still holds
+/// its convolution's whole output.
+std::size_t activations_of(const Architecture& architecture) {
+  std::size_t sum = 0;
+  std::size_t widest = 0;
+  for (const LayerSpec& spec : std::span(architecture.specs).subspan(1)) {
+    sum += spec.output_size;
+    widest = std::max(widest, spec.output_size);
+  }
+  return sum + 2 * widest;
+}
+
 class LayerModel final : public DeviceModel {
  public:
-  explicit LayerModel(Architecture architecture) : architecture_(std::move(architecture)) {
+  explicit LayerModel(const Architecture& architecture)
+      : architecture_(fused(architecture)), layer_activations_(activations_of(architecture)) {
     for (const LayerSpec& spec : architecture_.specs) {
       if (!spec.ids.empty()) embeddings_.push_back(&spec);
     }
@@ -77,14 +90,9 @@ class LayerModel final : public DeviceModel {
   }
 
   std::size_t activations_per_row() const override {
-    std::size_t sum = 0;
-    std::size_t widest = 0;
-    for (const LayerSpec& spec : std::span(architecture_.specs).subspan(1)) {
-      sum += spec.output_size;
-      widest = std::max(widest, spec.output_size);
-    }
+    std::size_t sum = layer_activations_;
     for (const Lookup& lookup : lookups()) sum += lookup.ids_a_sample * (lookup.width + 3);
-    return sum + 2 * widest;
+    return sum;
   }
 
   std::vector<Lookup> lookups() const override {
@@ -125,6 +133,7 @@ class LayerModel final : public DeviceModel {
 
  private:
   Architecture architecture_;
+  std::size_t layer_activations_;
   std::vector<const LayerSpec*> embeddings_;
   std::vector<std::vector<std::uint32_t>> ids_;
   std::map<std::pair<int, bool>, Network> networks_;
@@ -134,7 +143,7 @@ class LayerModel final : public DeviceModel {
 
 std::unique_ptr<Model> make_layer_model(Options& options, const Shape& sample,
                                         VariableRegistry& variables) {
-  return std::make_unique<LayerModel>(fused(read_architecture(options, sample, variables)));
+  return std::make_unique<LayerModel>(read_architecture(options, sample, variables));
 }
 
 }  // namespace easgd::worker

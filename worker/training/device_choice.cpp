@@ -13,19 +13,6 @@ namespace {
 using kernels::GpuSurvey;
 using kernels::Precision;
 
-/// The trainers on this task's host, by rank.
-std::vector<Task> neighbours_of(const Job& job) {
-  if (!job.roles.rank_of(job.task)) return {};
-  if (job.roles.is_open) return {job.task};
-  const Address& own = job.cluster.address(job.task);
-  std::vector<Task> neighbours = job.roles.trainers;
-  std::erase_if(neighbours, [&](const Task& task) {
-    const Address& other = job.cluster.address(task);
-    return other.host != own.host && !(other.is_loopback() && own.is_loopback());
-  });
-  return neighbours;
-}
-
 /// Empty if the GPU can be used.
 std::string problem_with(const GpuSurvey& survey, int index, Precision precision) {
   if (survey.gpus.empty()) return survey.problem;
@@ -99,9 +86,8 @@ DeviceChoice choose_device(const Job& job, const std::string& host_only) {
                             asked.to_string(), own.to_string()));
     }
   }
-  const std::vector<Task> neighbours = neighbours_of(job);
-  const int sharers = std::max(1, static_cast<int>(neighbours.size()));
-  DeviceChoice choice{.threads = train.threads.value_or(std::max(1, usable_cores() / sharers)),
+  const std::vector<Task> neighbours = job.neighbours();
+  DeviceChoice choice{.threads = job.threads(),
                       .arithmetic = {train.precision, train.deterministic}};
   if (const auto place = std::find(neighbours.begin(), neighbours.end(), job.task);
       place != neighbours.end()) {

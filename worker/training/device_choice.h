@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "easgd/config/job.h"
+#include "easgd/job/job.h"
 #include "kernels/gpu_module.h"
 
 namespace easgd::worker {

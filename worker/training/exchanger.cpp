@@ -21,7 +21,7 @@ ExchangeSchedule schedule_of(const Plan& plan, std::size_t rank) {
       .overlap = elastic.overlap,
       .in_rounds = elastic.is_synchronous() || settings.train.deterministic,
       .fixed_delay = settings.train.deterministic,
-      .patience = settings.network.timeout + settings.network.lease,
+      .patience = settings.network.patience(),
       .row_damping = elastic.pushes_changes() ? 0 : static_cast<float>(elastic.row_damping),
       .adapts = elastic.has_auto_period,
       .compute_threads = plan.compute_threads(),

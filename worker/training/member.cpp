@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "easgd/base/log.h"
-#include "easgd/base/process.h"
+#include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 
 namespace easgd::worker {
@@ -40,7 +40,7 @@ Member::Member(const Plan& plan, Trainee& replica, const std::optional<RunDirect
 CenterView Member::wait_for(const char* awaited, const ElasticClient::Ready& ready) {
   const NetworkSettings& network = job_.settings.network;
   exchanger_.note_pause();
-  return client_->require(awaited, network.timeout + network.lease, [&](const CenterView& view) {
+  return client_->require(awaited, network.patience(), [&](const CenterView& view) {
     if (view.wants_weights && presence_.has_weights && !is_spoilt()) exchanger_.donate();
     exchanger_.restore_rows(view);
     // Its last exchange left out a shard that is now back.

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "easgd/config/job.h"
+#include "easgd/job/job.h"
 #include "easgd/storage/run_directory.h"
 
 namespace easgd::worker {
