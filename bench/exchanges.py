@@ -58,7 +58,9 @@ def exchange(programs: Path) -> list[bool]:
     if python := os.environ.get("TF1_PYTHON"):  # Its servers listen on every interface.
         enclosed: Command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         commands["TensorFlow 1.14"] = [*enclosed, python, HERE / "tf1_exchange.py", str(MIB)]
-    ms = race(f"One exchange of {MIB} MiB, over loopback TCP unless it says otherwise", commands, 5)
+    ms = race(
+        f"One exchange of {MIB} MiB, over loopback TCP unless it says otherwise", commands, 11
+    )
     plain = min(each for name, each in ms.items() if name.startswith("plain"))
     cipher = show("The cipher alone", {"libsodium": [cipher_ms() for _ in range(5)]}, "ms")[
         "libsodium"

@@ -18,8 +18,10 @@ def record(**entry: object) -> None:
 
 def figures(command: Command) -> Any:
     """The JSON that it prints last."""
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return json.loads(output[output.rindex("{") :])
+    done = subprocess.run(command, check=False, capture_output=True, text=True)
+    if done.returncode != 0:  # Otherwise the peers' chatter would bury the results.
+        raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stderr}")
+    return json.loads(done.stdout[done.stdout.rindex("{") :])
 
 
 def show(title: str, samples: dict[str, list[float]], unit: str) -> dict[str, float]:

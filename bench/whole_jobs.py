@@ -1,7 +1,8 @@
 """The time to 87% on Fashion-MNIST, with two workers of one thread each, beside the peers'.
 
 Usage: whole_jobs.py BIN_DIR [loopback] [100mbit]. Each rival's settings are tried on one seed, and
-the best is then run on three others. It exits 1 if a target is missed.
+the best is then run on three others. The faster of our two algorithms meets the targets or
+misses them. It exits 1 if a target is missed.
 """
 
 import json
@@ -17,6 +18,7 @@ from tasks import Job
 from testbed import small_model, two_hosts
 
 HERE = Path(__file__).resolve().parent
+ELASTIC, DILOCO = "easgd, elastic", "easgd, DiLoCo"
 TUNING_SEED, SEEDS = 1001, (1, 2, 3)
 
 
@@ -89,13 +91,12 @@ class Hosts:
         return self.first_output(tasks)
 
     def easgd(self, setting: str, seed: int, _limit: float) -> float:
-        period, wire = setting.split()[1::2]
         config = small_model(7000)
         config["model"]["layers"][:1] = [
             {"type": "dense", "units": units, "activation": "relu"} for units in (256, 128)
         ]
         config["train"] |= {"batch_size": 128, "seed": seed}
-        config["elastic"] = {"communication_period": period, "wire": wire}
+        config["elastic"] = dict(each.split("=") for each in setting.split())
         config["network"] = {"insecure": True}
         config["metrics"] = {"eval_every_steps": 200, "eval_later": True}
         servers = [f"{address}:{2222 + index}" for index, address in enumerate(self.addresses)]
@@ -115,18 +116,21 @@ Rival = tuple[Callable[[str, int, float], float], list[str]]
 
 def rivals(hosts: Hosts, is_slow: bool) -> dict[str, Rival]:
     periods = (64, 256) if is_slow else (16, 64)
-    outer = ("--outer-rate=0.7 --momentum=0.9", "--outer-rate=0.9 --momentum=0.5")
+    outer = ((0.7, 0.9), (0.9, 0.5))
+    elastic = [
+        f"communication_period={period} wire={'int8' if is_slow else 'fp32'} algorithm={algorithm}"
+        for period in ((48, 96) if is_slow else (16, 32))
+        for algorithm in ("easgd", "eamsgd momentum=0.5")
+    ]
+    ours = "communication_period={} algorithm=diloco outer_learning_rate={} outer_momentum={}"
+    theirs = "diloco --period={} --outer-rate={} --momentum={}"
+    dilocos = [(period, *rates) for period in periods for rates in outer]
     return {
-        "easgd": (
-            hosts.easgd,
-            [f"period {each} wire {'int8' if is_slow else 'fp32'}" for each in (32, 64, 128)],
-        ),
+        ELASTIC: (hosts.easgd, elastic),
+        DILOCO: (hosts.easgd, [ours.format(*each) for each in dilocos]),
         "PyTorch DDP": (hosts.torch, ["ddp --half" if is_slow else "ddp"]),
         "PyTorch local SGD": (hosts.torch, [f"local_sgd --period={each}" for each in periods]),
-        "torchft DiLoCo": (
-            hosts.torch,
-            [f"diloco --period={each} {rates}" for each in periods for rates in outer],
-        ),
+        "torchft DiLoCo": (hosts.torch, [theirs.format(*each) for each in dilocos]),
         "TensorFlow 2 servers": (hosts.tensorflow, [""]),
     }
 
@@ -148,11 +152,15 @@ def compare(hosts: Hosts, link: str) -> list[bool]:
                 times[name].append(run(setting, seed, 150 if "DDP" in name else 30))
     seconds = show(f"Time to 87%, {link}", times, "s")
     print("  Settings:", "; ".join(setting for _, setting in best.values() if setting))
-    own, ddp, stall = seconds.pop("easgd"), seconds["PyTorch DDP"], hosts.stalls[best["easgd"][1]]
+    own = min(seconds.pop(ELASTIC), seconds.pop(DILOCO))
+    ddp, stall = seconds["PyTorch DDP"], hosts.stalls[best[ELASTIC][1]]
     return [
         at_least(ddp / own, "the speed of DDP", 20 if is_slow else 3),
         at_least(min(seconds.values()) / own, "that of the best peer", 2 if is_slow else 1),
-        verdict(f"a worker stalls for {100 * stall:.2f}% at most; target under 2%", stall < 0.02),
+        verdict(
+            f"an elastic worker stalls for {100 * stall:.2f}% at most; target under 2%",
+            stall < 0.02,
+        ),
     ]
 
 
