@@ -65,7 +65,7 @@ void tell_result(Console& console, const Summary& summary, const RunDirectory& r
                           counted(work.steps, "step"), counted(work.exchanges, "exchange"),
                           work.seconds));
   if (const auto& eval = summary.eval) {
-    const std::string loss = fmt::format("loss {:.4f}{}", eval->loss,
+    const std::string loss = fmt::format("loss {}{}", format_loss(eval->loss, 4),
                                          eval->auc ? fmt::format(", AUC {:.4f}", *eval->auc) : "");
     console.say(fmt::format(
         "The center scores {}{}.",

@@ -9,6 +9,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <stdexcept>
 #include <system_error>
 
@@ -167,6 +168,11 @@ std::string format_bytes(double bytes) {
   std::size_t unit = 0;
   for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+std::string format_loss(double loss, int decimals) {
+  return std::abs(loss) < 1e6 ? fmt::format("{:.{}f}", loss, decimals)
+                              : fmt::format("{:.2e}", loss);
 }
 
 std::string describe_errno(int number) { return std::generic_category().message(number); }

@@ -39,6 +39,8 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
 std::string format_shape(const std::vector<std::int64_t>& shape);
 /// "918.5 KiB"
 std::string format_bytes(double bytes);
+/// With that many decimals, or with an exponent from a million up, as a diverging loss needs.
+std::string format_loss(double loss, int decimals);
 /// The system's words for an errno value.
 std::string describe_errno(int number);
 

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "easgd/base/text.h"
+
 namespace easgd {
 
 using protocol::Work;
@@ -64,7 +66,8 @@ std::string Progress::figures() const {
   if (!has_figures()) return "starting";
   const double steps_left = static_cast<double>(total_steps_) - static_cast<double>(done_.steps);
   return fmt::format(
-      "{}{}{} samples/s{}", std::isnan(loss()) ? "" : fmt::format("loss {:.3f}  ", loss()),
+      "{}{}{} samples/s{}",
+      std::isnan(loss()) ? "" : fmt::format("loss {}  ", format_loss(loss(), 3)),
       std::isnan(accuracy()) ? "" : fmt::format("accuracy {:.1f}%  ", 100 * accuracy()),
       with_commas(samples_per_second()),
       has_budget()

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "easgd/base/file.h"
+#include "easgd/base/text.h"
 
 namespace easgd {
 namespace {
@@ -31,7 +32,7 @@ Json json_of(const Evaluation& eval) {
 }  // namespace
 
 std::string Evaluation::describe() const {
-  std::string text = fmt::format("loss {:.4f}", loss);
+  std::string text = "loss " + format_loss(loss, 4);
   if (!std::isnan(accuracy)) text += fmt::format(", accuracy {:.2f}%", 100 * accuracy);
   return auc ? text + fmt::format(", AUC {:.4f}", *auc) : text;
 }

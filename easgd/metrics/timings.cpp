@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/base/time.h"
 
@@ -16,7 +17,11 @@ std::vector<Flag> with_timing_flags(std::vector<Flag> others) {
 }
 
 Figures time_repeats(int repeats, const std::function<void()>& work) {
-  for (int i = 0; i <= repeats / 10; ++i) work();
+  const Instant begun = Clock::now();
+  work();
+  if (const double seconds = repeats * to_seconds(Clock::now() - begun); seconds > 5)
+    log::info(fmt::format("timing {} repeats, for about {:.0f} s", repeats, seconds));
+  for (int i = 0; i < repeats / 10; ++i) work();
   std::vector<double> times(repeats);
   for (double& time : times) {
     const Instant start = Clock::now();

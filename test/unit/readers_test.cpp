@@ -115,6 +115,13 @@ std::vector<std::int32_t> drawn(worker::Feed& feed, std::size_t count) {
 
 }  // namespace
 
+TEST_CASE("lists and logarithms apply to columns that are found", "[data]") {
+  const std::string table = "a,b,y\n3,5|6,0\n0,7|8,1\n";
+  check_close(read_csv(table, "label: y, log: [a], lists: {b: 2}"),
+              std::vector<float>{std::log(4.0F), 5, 6, 0, 0, 7, 8, 1}, 1e-6);
+  check_refused([&] { read_csv(table, "label: y, log: [c]"); }, {"log", "\"c\" is in neither"});
+}
+
 TEST_CASE("a table reads the same however it was saved", "[properties]") {
   CHECK(rc::check([] {
     Table table{{"a", "the_kind", "y"}};

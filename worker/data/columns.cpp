@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <set>
 
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
@@ -37,7 +36,7 @@ void check_room(const Column& column, std::size_t index) {
 
 }  // namespace
 
-Columns::Columns(Options& data) {
+Columns::Columns(Options& data, bool may_be_found) {
   constexpr std::size_t kMostValues = 1 << 24;
   std::set<std::string> keys;
   for (const std::string key : {"numeric", "categorical"}) {
@@ -49,12 +48,17 @@ Columns::Columns(Options& data) {
   }
   if (data.has("label") && keys.contains(key_of(data.text("label"))))
     data.fail("label", "is also listed as an input, which would give the answer away");
+  const bool waits = may_be_found && columns_.empty();
   if (data.has("lists")) {
     Options lists = data.section("lists");
-    for (const std::string& name : lists.keys())
-      named(lists, name, name).length = lists.integer(name, {1, 1 << 20});
+    for (const std::string& name : lists.keys()) {
+      const std::size_t length = lists.integer(name, {1, 1 << 20});
+      if (!waits) named(lists, name, name).length = length;
+      if (length > 1) list_keys_.insert(key_of(name));
+    }
   }
   for (const std::string& name : data.has("log") ? data.texts("log") : std::vector<std::string>()) {
+    if (waits) break;
     Column& column = named(data, "log", name);
     if (column.categorical) data.fail("log", in_quotes(name) + " is not numeric");
     column.log = true;

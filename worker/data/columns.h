@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,8 +23,9 @@ struct Column {
 /// place.
 class Columns {
  public:
-  /// Reads `numeric`, `categorical`, `lists`, `list_separator`, `log` and `missing`.
-  explicit Columns(Options& data);
+  /// Reads `numeric`, `categorical`, `lists`, `list_separator`, `log` and `missing`. If no column
+  /// is listed and they `may_be_found`, names are checked only when it is made again with those.
+  explicit Columns(Options& data, bool may_be_found = false);
 
   const std::vector<Column>& all() const { return columns_; }
   std::size_t sample_size() const { return sample_size_; }
@@ -31,6 +33,7 @@ class Columns {
   /// For `model.features`.
   std::string features_json() const;
 
+  bool is_list(std::string_view name) const { return list_keys_.contains(key_of(name)); }
   bool is_missing(std::string_view text) const;
   /// Makes every value missing.
   void clear(float* sample) const;
@@ -59,6 +62,7 @@ class Columns {
   Column& named(Options& options, std::string_view key, const std::string& name);
 
   std::vector<Column> columns_;
+  std::set<std::string> list_keys_;
   std::size_t sample_size_ = 0;
   std::size_t numbers_ = 0;
   std::string separator_ = "|";

@@ -187,7 +187,7 @@ class CsvSource final : public RecordSource {
   explicit CsvSource(Options& options)
       : RecordSource(options, std::nullopt),
         settings_(read_csv_settings(options)),
-        columns_(options) {}
+        columns_(options, true) {}
 
   std::unique_ptr<RecordReader> open(const std::string& path) const override {
     if (reads_labels() && settings_.label.empty())
@@ -207,12 +207,15 @@ class CsvSource final : public RecordSource {
         find_layout(path, settings_,
                     reads_labels() ? std::vector{settings_.label} : std::vector<std::string>());
     std::vector<int> lead_of_numbers(layout.names.size());
+    std::vector<Column> found;
+    for (const std::string& name : layout.names)
+      found.push_back({.length = columns_.is_list(name) ? 2U : 1U});
     CsvRows rows = rows_of_data(path, settings_, layout);
     for (std::size_t row = 0; row < kRowsToLearnFrom && rows.advance(); ++row) {
       for (std::size_t i = 0; i < std::min(rows.cells().size(), layout.names.size()); ++i) {
-        const std::string_view text = rows.cells()[i];
-        if (!columns_.is_missing(text))
+        columns_.each_value(found[i], rows.cells()[i], [&](std::size_t, std::string_view text) {
           lead_of_numbers[i] += parse_number(text, '.') || parse_number(text, ',') ? 1 : -1;
+        });
       }
     }
     std::vector<std::string> numeric;

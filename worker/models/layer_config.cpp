@@ -87,7 +87,7 @@ class Flows {
     if (!unread_columns_.empty()) {
       model.fail("layers",
                  fmt::format("no embedding reads these categorical columns: {}. Add one, or "
-                             "leave them out of data.categorical",
+                             "list only the columns to use, in data.numeric and data.categorical",
                              join(unread_columns_)));
     }
     return flows_.at(last_name_);
