@@ -72,9 +72,10 @@ TextTable settings_table(const Sweep& sweep, const Findings& findings) {
       const Spread spread = spread_of(setting, figure);
       const std::size_t finished = spread_of(setting, "steps").count;
       if (spread.count == finished) return format_spread(figure, spread);
-      return spread.count == 0 ? std::string("never")
-                               : fmt::format("{} ({} of {})", format_spread(figure, spread),
-                                             spread.count, finished);
+      return spread.count == 0
+                 ? std::string(figure.find("target") != std::string::npos ? "never" : "-")
+                 : fmt::format("{} ({} of {})", format_spread(figure, spread), spread.count,
+                               finished);
     });
   };
 

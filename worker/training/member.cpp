@@ -206,6 +206,8 @@ void Member::step(std::span<const GradientRows> rows) {
   const Instant now = Clock::now();
   const double seconds = to_seconds(now - first_step_at_);
   work.seconds = base_.seconds + seconds;
+  // Only here, so that the wait after the last step counts in neither.
+  work.stall_seconds = base_.stall_seconds + to_seconds(exchanger_.stall());
   // Enough to step on until the next heartbeats have been answered.
   const double steps_a_second =
       static_cast<double>(work.steps - steps_at_join_) / std::max(seconds, 1e-6);
@@ -237,7 +239,6 @@ void Member::report(bool wait) {
   work.distances = base_.distances + exchanger_.distances();
   work.distance_sum = base_.distance_sum + exchanger_.distance_sum();
   work.wire_bytes = base_.wire_bytes + wire_bytes_;
-  work.stall_seconds = base_.stall_seconds + to_seconds(exchanger_.stall());
   if (presence_.round != 0) presence_.round = exchanger_.round();
   client_->announce(presence_, false);
 }
