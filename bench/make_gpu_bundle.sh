@@ -24,6 +24,6 @@ cp "$source_dir"/configs/fashion_{mlp,cnn}.yaml "$out/configs"
 cp "$source_dir/bench/torch_step.py" "$out"
 install "$source_dir/bench/gpu_check.py" "$out/check"
 
-mib=$(du -sm "$out" | cut -f1)
-echo "$out holds $mib MiB. Copy it to the GPU host, and run ./check there."
-((mib < 60)) || { echo "That is over the limit of 60 MiB." >&2 && exit 1; }
+kib=$(du -sk "$out" | cut -f1)  # In MiB, du would round 59.1 up to the limit.
+echo "$out holds $((kib / 1024)).$((kib % 1024 * 10 / 1024)) MiB. Copy it to the GPU host, and run ./check there."
+((kib < 60 * 1024)) || { echo "That is over the limit of 60 MiB." >&2 && exit 1; }
