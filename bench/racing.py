@@ -24,12 +24,13 @@ def figures(command: Command) -> Any:
     return json.loads(done.stdout[done.stdout.rindex("{") :])
 
 
-def show(title: str, samples: dict[str, list[float]], unit: str) -> dict[str, float]:
+def show(title: str, samples: dict[str, list[float]], unit: str, digits: int = 2) -> dict[str, float]:
     """Gives each rival's median."""
     print(title)
     medians = {name: statistics.median(each) for name, each in samples.items()}
     for name, each in samples.items():
-        print(f"  {name:<46}{medians[name]:8.2f} {unit}  ({min(each):.2f} to {max(each):.2f})")
+        middle, least, most = (f"{x:.{digits}f}" for x in (medians[name], min(each), max(each)))
+        print(f"  {name:<46}{middle:>8} {unit}  ({least} to {most})")
         finite = [value if value < float("inf") else None for value in (medians[name], *each)]
         record(work=title, rival=name, unit=unit, median=finite[0], samples=finite[1:])
     return medians
@@ -52,9 +53,9 @@ def verdict(claim: str, met: bool) -> bool:
 
 def at_least(ratio: float, what: str, target: float) -> bool:
     record(ratio=ratio if ratio < float("inf") else None, of=what, at_least=target)
-    return verdict(f"{ratio:.2f}x {what}; target at least {target}x", ratio >= target)
+    return verdict(f"{ratio:.3f}x {what}; target at least {target}x", ratio >= target)
 
 
 def at_most(ratio: float, what: str, target: float) -> bool:
     record(ratio=ratio, of=what, at_most=target)
-    return verdict(f"{ratio:.2f}x {what}; target at most {target}x", ratio <= target)
+    return verdict(f"{ratio:.3f}x {what}; target at most {target}x", ratio <= target)

@@ -1,6 +1,6 @@
 # What a server needs: the device interfaces and the flat-vector kernels.
 easgd_library(easgd_kernels
-  SOURCES cpu/flat.cpp cpu/narrow.cpp
+  SOURCES cpu/few_bits.cpp cpu/flat.cpp cpu/narrow.cpp
   DEPENDS third_party::hwy)
 
 easgd_library(easgd_cpu
@@ -14,8 +14,8 @@ easgd_library(easgd_cpu
 
 # Highway includes these in themselves.
 set_source_files_properties(
-  cpu/elementwise.cpp cpu/flat.cpp cpu/max_pool.cpp cpu/narrow.cpp cpu/sparse_conv.cpp
-  cpu/sparse_gradient.cpp
+  cpu/elementwise.cpp cpu/few_bits.cpp cpu/flat.cpp cpu/max_pool.cpp cpu/narrow.cpp
+  cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(EASGD_HAS_CUDA)

@@ -27,10 +27,20 @@ const sync::Algorithm* algorithm_of(const protocol::Method& method) {
   return &found->second;
 }
 
-bool sends_changes(const Request& exchange) {
-  if (!exchange.rows.empty()) return true;
+const sync::WorkerHalf& half_of(const Request& exchange) {
+  if (!exchange.rows.empty()) return sync::kPushRows;
   const sync::Codec& codec = *sync::codecs().at(exchange.method.codec);
-  return sync::algorithms().at(exchange.method.algorithm).worker_half(codec).sends_changes;
+  return sync::algorithms().at(exchange.method.algorithm).worker_half(codec, exchange.is_last);
+}
+
+sync::Wire codecs_of(const Request& exchange) {
+  return half_of(exchange).wire(*sync::codecs().at(exchange.method.codec));
+}
+
+bool is_sound(const protocol::Pace& pace) {
+  return pace.samples_a_second >= 0 && std::isfinite(pace.samples_a_second) &&
+         pace.round_seconds >= 0 && pace.round_seconds <= protocol::kMaxRoundSeconds &&
+         pace.fragments > 0;
 }
 
 }  // namespace
@@ -40,14 +50,14 @@ std::optional<sync::Wire> Center::wire_of(const Request& r) const {
   const auto codec = sync::codecs().find(exchanges ? r.method.codec : "fp32");
   if (codec == sync::codecs().end() || r.count == 0 || r.offset > size_) return std::nullopt;
   const sync::Algorithm* algorithm = algorithm_of(r.method);
-  const bool is_sound =
-      !r.rows.empty()              ? sync::RowLedger::fits(r, size_)
-      : r.count > size_ - r.offset ? false
-      : exchanges                  ? algorithm != nullptr
-      : r.slot.empty()             ? r.operation != Operation::kRestore
-                       : algorithm != nullptr && std::ranges::count(algorithm->slots, r.slot) > 0;
-  if (!is_sound) return std::nullopt;
-  const sync::Wire wire(*codec->second, exchanges && sends_changes(r));
+  const bool fits = !r.rows.empty()              ? sync::RowLedger::fits(r, size_)
+                    : r.count > size_ - r.offset ? false
+                    : exchanges                  ? algorithm != nullptr
+                    : r.slot.empty()
+                        ? r.operation != Operation::kRestore
+                        : algorithm != nullptr && std::ranges::count(algorithm->slots, r.slot) > 0;
+  if (!fits || !is_sound(r.pace)) return std::nullopt;
+  const sync::Wire wire = exchanges ? codecs_of(r) : sync::Wire();
   const std::size_t words = r.operation == Operation::kPull ? 0 : wire.up->words(r.count);
   return r.payload.size == words ? std::optional(wire) : std::nullopt;
 }
@@ -64,8 +74,19 @@ void Center::seed(const Request& request, std::size_t earlier) {
                     request.count);
 }
 
-Payload Center::pull(const Request& request) {
-  return Payload::copy_of(array(request.slot) + request.offset, request.count);
+Payload Center::pull(const Request& request, bool adopts) {
+  const std::uint64_t end = request.offset + request.count;
+  Payload values = Payload::copy_of(array(request.slot) + request.offset, request.count);
+  if (!adopts || !request.slot.empty()) return values;
+  auto log = logs_.upper_bound(request.offset);
+  for (log = log == logs_.begin() ? log : std::prev(log); log != logs_.lower_bound(end); ++log) {
+    const std::uint64_t from = std::max(log->first, request.offset);
+    const std::uint64_t to = std::min(log->first + log->second.size(), end);
+    if (from < to)
+      std::copy_n(log->second.published().data + (from - log->first), to - from,
+                  values.data + (from - request.offset));
+  }
+  return values;
 }
 
 void Center::restore(const Request& request) {
@@ -79,9 +100,8 @@ void Center::restore(const Request& request) {
 }
 
 double Center::update_size(const Request& exchange) const {
-  const bool is_change = sends_changes(exchange);
-  const sync::Wire wire(*sync::codecs().at(exchange.method.codec), is_change);
-  const float* from = is_change ? nullptr : values_.get() + exchange.offset;
+  const sync::Wire wire = codecs_of(exchange);
+  const float* from = half_of(exchange).sends_changes ? nullptr : values_.get() + exchange.offset;
   return std::sqrt(wire.up->squared_distance(exchange.payload.data, from, exchange.count) /
                    exchange.count);
 }
@@ -100,26 +120,76 @@ bool Center::exchange(std::span<Request* const> group, bool late, double periods
                       std::uint32_t trainers) {
   std::vector<sync::Contribution> contributions;
   for (Request* each : group) {
-    const sync::Wire wire(*sync::codecs().at(each->method.codec), sends_changes(*each));
+    const sync::Wire wire = codecs_of(*each);
     const std::size_t reply_words = wire.down->words(each->count);
     if (reply_words > each->payload.size) {
       const Payload sent = std::exchange(each->payload, Payload::allocate(reply_words));
       std::copy_n(sent.data, sent.size, each->payload.data);
     }
     each->payload.size = reply_words;
-    contributions.emplace_back(*each, wire, sends_changes(*each));
+    contributions.emplace_back(*each, wire, half_of(*each).sends_changes,
+                               1 / static_cast<float>(group.size()));
   }
   const Request& first = *group.front();
   if (!first.rows.empty()) {
     rows_.push(values_.get(), first, contributions.front(), periods, trainers);
     return true;
   }
+  serve(first, contributions, late);
+  return !contributions.front().is_dropped();
+}
+
+void Center::serve(const Request& first, std::span<sync::Contribution> contributions, bool late) {
   const sync::Algorithm& algorithm = sync::algorithms().at(first.method.algorithm);
   std::vector<float*> slots;
   for (const std::string& name : algorithm.slots) slots.push_back(array(name) + first.offset);
   algorithm.serve(
       {values_.get() + first.offset, first.count, slots, first.method, contributions, late});
-  return !contributions.front().is_dropped();
+}
+
+bool Center::is_clocked(const Request& request) {
+  return request.operation == Operation::kExchange && request.rows.empty() &&
+         sync::algorithms().at(request.method.algorithm).has_clocked_rounds;
+}
+
+MoveLog& Center::log_of(const Request& exchange) {
+  auto first = logs_.lower_bound(exchange.offset);
+  if (first != logs_.end() && first->first == exchange.offset &&
+      first->second.size() == exchange.count)
+    return first->second;
+  if (first != logs_.begin()) {
+    const auto before = std::prev(first);
+    if (before->first + before->second.size() > exchange.offset) first = before;
+  }
+  logs_.erase(first, logs_.lower_bound(exchange.offset + exchange.count));
+  return logs_.try_emplace(exchange.offset, values().subspan(exchange.offset, exchange.count))
+      .first->second;
+}
+
+bool Center::has_seen_last_move(const Request& exchange) {
+  return log_of(exchange).is_current(exchange.copy_hash);
+}
+
+void Center::take_changes(std::span<Request* const> group, std::span<const float> shares,
+                          bool late) {
+  const Request& first = *group.front();
+  MoveLog& log = log_of(first);
+  std::vector<sync::Contribution> contributions;
+  for (std::size_t i = 0; i < group.size(); ++i)
+    contributions.emplace_back(*group[i], codecs_of(*group[i]), true, shares[i]);
+  serve(first, contributions, late);
+  if (first.is_last) log.note_delivery();
+  if (late) return;
+  // All get the same bytes, so the narrowest wire serves the slowest link.
+  const auto words_of = [](const Request* each) { return each->payload.size; };
+  log.publish(std::ranges::min(group, {}, words_of)->method.codec);
+}
+
+void Center::answer(const Request& exchange, protocol::Reply& reply) {
+  if (!exchange.is_last) return log_of(exchange).answer(exchange.copy_hash, reply);
+  const sync::Codec& codec = *codecs_of(exchange).down;
+  reply.payload = Payload::allocate(codec.words(exchange.count));
+  codec.encode(values_.get() + exchange.offset, reply.payload.data, exchange.count);
 }
 
 }  // namespace easgd::ps

@@ -38,6 +38,7 @@ class ClientSession {
   void recall(const protocol::TrainerRecord& record);
 
   bool is_held_by(std::uint64_t incarnation) const { return incarnation == incarnation_; }
+  std::uint64_t incarnation() const { return incarnation_; }
   bool was_taken() const { return incarnation_ != 0; }
   bool is_present(Instant now) const;
   bool is_working(Instant now) const {

@@ -49,12 +49,8 @@ bool Rounds::knows_center(const Group& group, const Served& last) const {
 bool Rounds::try_to_serve(const Key& key, Group& group, const Membership& membership, Instant now,
                           const Serve& serve) {
   const auto& sessions = membership.sessions();
-  std::erase_if(group, [&](const auto& entry) {  // Given up by its sender, or by a former holder.
-    const protocol::Request& request = entry.second.request;
-    const ClientSession& session = sessions[entry.first];
-    return !session.is_held_by(request.sender.incarnation) ||
-           !session.replies.is_held(request.sequence);
-  });
+  std::erase_if(group,
+                [&](const auto& entry) { return entry.second.is_given_up(sessions[entry.first]); });
   if (group.empty()) return true;
 
   const auto [round, offset, count] = key;

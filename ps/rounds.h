@@ -17,6 +17,15 @@ struct Pending {
   Route route;
   std::size_t bytes = 0;
   protocol::Objection objection = protocol::Objection::kNone;
+  // In a round that the clock closes.
+  float share = 1;
+  std::optional<protocol::RoundTiming> timing;
+
+  /// By its sender, or because another process has the sender's place.
+  bool is_given_up(const ClientSession& sender) const {
+    return !sender.is_held_by(request.sender.incarnation) ||
+           !sender.replies.is_held(request.sequence);
+  }
 };
 
 /// Holds each chunk of a round until every trainer in the rounds has sent it, has moved on to a

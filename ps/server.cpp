@@ -136,9 +136,9 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
 
   WaitNotice notice;
   for (Instant next_check, next_look; !abandon.stop_requested();) {
-    listener.serve(kCheckInterval, answer);
+    listener.serve(std::min(kCheckInterval, shard.next_deadline() - Clock::now()), answer);
     const Instant now = look_at_clock();
-    if (now < next_check) continue;
+    if (now < std::min(next_check, shard.next_deadline())) continue;
     next_check = now + kCheckInterval;
     for (const Route& route : listener.take_closed()) shard.disconnect(route);
     shard.tick(now, effects);

@@ -139,6 +139,7 @@ std::optional<std::string> Shard::open(const Heartbeat& heartbeat, Instant now) 
   membership_ = Membership(shape.trainers, options_.lease);
   bootstrap_ = Bootstrap(shape.shard_size, restarted_, now, options_.lease);
   rounds_ = {};
+  clocked_rounds_ = {};
   judge_ = OutlierJudge(directive_.outlier_ratio);
   suspects_.clear();
   wants_restore_ = true;

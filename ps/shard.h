@@ -7,6 +7,7 @@
 #include "ps/bootstrap.h"
 #include "ps/budget.h"
 #include "ps/center.h"
+#include "ps/clocked_rounds.h"
 #include "ps/outlier_judge.h"
 #include "ps/rounds.h"
 
@@ -53,8 +54,9 @@ class Shard {
   void wake(Instant now, Duration suspension);
   /// The connection has closed, so its client has most likely died.
   void disconnect(const Route& route);
-  /// Call it several times a second, and after `disconnect`.
+  /// Call it several times a second, after `disconnect`, and at `next_deadline`.
   void tick(Instant now, ShardEffects& out);
+  Instant next_deadline() const { return clocked_rounds_.next_deadline(); }
   /// Set once the process should exit.
   std::optional<End> end(Instant now) const;
   /// Whom the shard waits for, if anyone.
@@ -86,6 +88,8 @@ class Shard {
   void try_suspects(Instant now, ShardEffects& out);
   void pass_on(Pending pending, Instant now, ShardEffects& out);
   void serve(std::span<Pending> group, bool late, ShardEffects& out);
+  void serve_clocked(std::span<Pending> group, bool late, ShardEffects& out);
+  void send(const Pending& pending, protocol::Reply reply, ShardEffects& out);
   void review(Instant now, ShardEffects& out);
   std::size_t chunk_bytes() const;
   std::size_t credit_bytes() const;
@@ -136,6 +140,7 @@ class Shard {
   Membership membership_;
   Bootstrap bootstrap_;
   Rounds rounds_;
+  ClockedRounds clocked_rounds_;
   Budget budget_;
   OutlierJudge judge_;
   std::vector<Suspect> suspects_;

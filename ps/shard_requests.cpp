@@ -87,10 +87,7 @@ double Shard::excess_of(Suspect& suspect) const {
 
 void Shard::try_suspects(Instant now, ShardEffects& out) {
   std::erase_if(suspects_, [&](Suspect& suspect) {
-    const protocol::Request& request = suspect.pending.request;
-    const ClientSession& sender = *session(request.sender.id);
-    if (!sender.is_held_by(request.sender.incarnation) || !sender.replies.is_held(request.sequence))
-      return true;
+    if (suspect.pending.is_given_up(*session(suspect.pending.request.sender.id))) return true;
     const double excess = excess_of(suspect);
     if (excess > 0 && trainers_working_ > 1 && now - suspect.since < options_.lease / 2 &&
         !judge_.has_heard_others(suspect.update, trainers_working_))
@@ -107,6 +104,12 @@ void Shard::try_suspects(Instant now, ShardEffects& out) {
 }
 
 void Shard::pass_on(Pending pending, Instant now, ShardEffects& out) {
+  if (pending.objection == Objection::kNone && Center::is_clocked(pending.request)) {
+    const bool is_current = center_.has_seen_last_move(pending.request);
+    return clocked_rounds_.add(
+        std::move(pending), is_current, membership_, now,
+        [&](std::span<Pending> group, bool late) { serve_clocked(group, late, out); });
+  }
   const auto answer = [&](std::span<Pending> group, bool late) { serve(group, late, out); };
   if (pending.request.operation == Operation::kExchange && pending.request.round > 0)
     return rounds_.add(std::move(pending), membership_, now, answer);
@@ -123,9 +126,10 @@ void Shard::serve(std::span<Pending> group, bool late, ShardEffects& out) {
     } else if (request.operation == Operation::kExchange) {
       exchanges.push_back(&request);
     } else if (request.operation == Operation::kPull) {
-      if (request.sender.is_trainer() && !session(request.sender.id)->state().has_weights)
-        rounds_.note_adoption(request.sender);
-      request.payload = center_.pull(request);
+      const bool adopts =
+          request.sender.is_trainer() && !session(request.sender.id)->state().has_weights;
+      if (adopts) rounds_.note_adoption(request.sender);
+      request.payload = center_.pull(request, adopts && phase() == protocol::Phase::kTraining);
     } else {
       if (request.operation == Operation::kRestore) {
         center_.restore(request);
@@ -143,20 +147,45 @@ void Shard::serve(std::span<Pending> group, bool late, ShardEffects& out) {
 
   for (Pending& each : group) {
     protocol::Request& request = each.request;
-    ++load_.requests;
-    load_.bytes += each.bytes;
     // An exchange's reply is built in the request's own frame.
-    protocol::Reply reply{request.sequence, each.objection, std::move(request.payload), dropped,
-                          center_.next_row_stamp(std::max(request.run_step, job_step_))};
-    out.messages.emplace_back(each.route,
-                              session(request.sender.id)->replies.keep(std::move(reply)));
+    send(each,
+         {request.sequence, each.objection, std::move(request.payload), dropped,
+          center_.next_row_stamp(std::max(request.run_step, job_step_))},
+         out);
   }
+}
+
+void Shard::serve_clocked(std::span<Pending> group, bool late, ShardEffects& out) {
+  std::vector<protocol::Request*> requests;
+  std::vector<float> shares;
+  for (Pending& each : group) {
+    requests.push_back(&each.request);
+    shares.push_back(each.share);
+  }
+  center_.take_changes(requests, shares, late);
+  for (const Pending& each : group) {
+    protocol::Reply reply{.sequence = each.request.sequence,
+                          .timing = each.timing,
+                          .is_late = late && !each.request.is_last};
+    center_.answer(each.request, reply);
+    send(each, std::move(reply), out);
+  }
+}
+
+void Shard::send(const Pending& pending, protocol::Reply reply, ShardEffects& out) {
+  ++load_.requests;
+  load_.bytes += pending.bytes;
+  out.messages.emplace_back(pending.route,
+                            session(pending.request.sender.id)->replies.keep(std::move(reply)));
 }
 
 void Shard::review(Instant now, ShardEffects& out) {
   try_suspects(now, out);
   rounds_.review(membership_, now,
                  [&](std::span<Pending> group, bool late) { serve(group, late, out); });
+  clocked_rounds_.review(membership_, now, [&](std::span<Pending> group, bool late) {
+    serve_clocked(group, late, out);
+  });
   if (generation_ == 0 || bootstrap_.is_done()) return;
   bootstrap_.review(membership_, now);
   if (!bootstrap_.is_done()) return;

@@ -38,6 +38,7 @@ class EmbeddedWorker {
   bool running();
   bool may_step() const { return may_step_; }
   double rate_factor() const { return worker_->rate_factor(); }
+  double progress() const { return worker_ ? worker_->progress() : 1; }
   void step(std::span<const GradientRows> rows);
   /// The replica then holds the last center.
   ExitCode finish();

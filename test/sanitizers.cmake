@@ -2,14 +2,15 @@
 # What is not listed comes unchecked from the ordinary libraries.
 
 set(protocol_sources
-  kernels/cpu/flat.cpp kernels/cpu/narrow.cpp easgd/protocol/messages.cpp easgd/protocol/wire.cpp
+  kernels/cpu/few_bits.cpp kernels/cpu/flat.cpp kernels/cpu/narrow.cpp
+  easgd/protocol/messages.cpp easgd/protocol/wire.cpp
   easgd/client/turn.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
   easgd/sync/algorithm.cpp easgd/sync/codec.cpp easgd/sync/table_rows.cpp easgd/sync/transfer.cpp
   easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
   easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
   easgd/transport/local_socket.cpp easgd/transport/probe.cpp easgd/transport/shared_slots.cpp
   ps/budget.cpp ps/center.cpp ps/bootstrap.cpp ps/handshake.cpp ps/reply_log.cpp ps/membership.cpp
-  ps/dealer.cpp ps/outlier_judge.cpp easgd/passes/interval_set.cpp
+  ps/clocked_rounds.cpp ps/dealer.cpp ps/move_log.cpp ps/outlier_judge.cpp easgd/passes/interval_set.cpp
   ps/rounds.cpp ps/client_session.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
 set(parser_sources
   easgd/base/text.cpp easgd/cluster/address.cpp easgd/cluster/roles.cpp easgd/cluster/sources.cpp
@@ -32,7 +33,8 @@ set(threaded_sources
   worker/exchanger.cpp worker/worker_shell.cpp test/support/team.cpp test/unit/delayed_nesterov.cpp
   test/unit/algorithm_test.cpp)
 
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/flat.cpp
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/few_bits.cpp
+                            ${PROJECT_SOURCE_DIR}/kernels/cpu/flat.cpp
                             ${PROJECT_SOURCE_DIR}/kernels/cpu/narrow.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

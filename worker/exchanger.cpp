@@ -14,29 +14,70 @@ namespace easgd::worker {
 using protocol::Objection;
 using protocol::Operation;
 
+namespace {
+
+/// An automatic period of clocked rounds is at least this, since shorter ones learn no faster.
+constexpr std::uint64_t kLeastClockedPeriod = 16;
+
+bool has_one_lane(const ExchangeSchedule& schedule) {
+  const sync::ParameterGroup& tables = schedule.groups[sync::kTables];
+  return tables.variables.empty() ||
+         (tables.period == schedule.groups[sync::kWeights].period && !schedule.is_clocked);
+}
+
+DeliveryLog delivery_log(const ExchangeSchedule& schedule) {
+  const sync::ParameterGroup& weights = schedule.groups[sync::kWeights];
+  return {weights.fragments.size() + (has_one_lane(schedule) ? 0 : 1),
+          weights.worker.sends_changes && !weights.if_copy_is_stale,
+          !schedule.groups[sync::kTables].variables.empty()};
+}
+
+RoundClock round_clock(const ExchangeSchedule& schedule) {
+  const sync::ParameterGroup& weights = schedule.groups[sync::kWeights];
+  // A reply that is a whole round late makes the outer step unstable. One that is a quarter of a
+  // round late costs little.
+  const std::size_t delays = weights.period == sync::kAutoPeriod ? 4 : 2;
+  return {weights.fragments.size(), schedule.samples_a_step,
+          schedule.overlap ? static_cast<double>(std::max(delays, weights.fragments.size())) : 0};
+}
+
+}  // namespace
+
 Exchanger::Exchanger(Replica& replica, const Layout& layout, ExchangeSchedule schedule)
-    : replica_(&replica), layout_(&layout), schedule_(std::move(schedule)) {
-  const sync::ParameterGroup& tables = schedule_.groups[sync::kTables];
+    : replica_(&replica),
+      layout_(&layout),
+      schedule_(std::move(schedule)),
+      deliveries_(delivery_log(schedule_)) {
   const Replica::Arenas host = replica.host();
+  std::span<DeliveryLog::Track> tracks = deliveries_.tracks();
   const auto add_lane = [&](sync::Group first, sync::GroupSet groups) {
+    const std::size_t fragments = schedule_.groups[first].fragments.size();
     lanes_.push_back({kStateChannel + 1 + lanes_.size(),
                       first,
                       {Operation::kExchange, host.staging.data(), &schedule_.groups, groups,
-                       host.center_copy.empty() ? nullptr : host.center_copy.data()}});
+                       host.center_copy.empty() ? nullptr : host.center_copy.data()},
+                      tracks.first(fragments)});
+    tracks = tracks.subspan(fragments);
   };
-  const bool together =
-      tables.variables.empty() || tables.period == schedule_.groups[sync::kWeights].period;
-  add_lane(sync::kWeights, together ? sync::GroupSet().set() : kStaged);
-  if (!together) add_lane(sync::kTables, ~kStaged);
+  add_lane(sync::kWeights, has_one_lane(schedule_) ? sync::GroupSet().set() : kStaged);
+  if (!has_one_lane(schedule_)) add_lane(sync::kTables, ~kStaged);
+  if (schedule_.is_clocked) clock_ = round_clock(schedule_);
 }
 
 std::uint64_t Exchanger::period_of(const Lane& lane) const {
   const std::uint64_t period = schedule_.groups[lane.first].period;
-  return period == sync::kAutoPeriod ? tuner_.period() : period;
+  if (period != sync::kAutoPeriod) return period;
+  return std::max(tuner_.period(), is_clocked(lane) ? kLeastClockedPeriod : 1);
+}
+
+std::uint64_t Exchanger::period() const {
+  return std::max(period_of(lanes_.front()), clock_ ? clock_->least_period() : 0);
 }
 
 /// At the coming step. An automatic period grows rather than wait.
-bool Exchanger::is_due(const Lane& lane) const {
+bool Exchanger::is_due(const Lane& lane, Instant now) {
+  if (is_clocked(lane))
+    return clock_->is_due({steps_ + 1, now}, period_of(lane)) && lane.is_quiet();
   const sync::ParameterGroup& group = schedule_.groups[lane.first];
   if (group.period == sync::kAutoPeriod)
     return steps_ + 1 - lane.snapshot_step >= tuner_.period() && lane.is_quiet();
@@ -49,30 +90,59 @@ bool Exchanger::is_due(const Lane& lane) const {
 
 std::optional<StepPlan> Exchanger::plan_step(Turn& turn) {
   bool is_ready = true;
-  for (Lane& lane : lanes_) is_ready = advance(turn, lane, is_due(lane)) && is_ready;
+  for (Lane& lane : lanes_) is_ready = advance(turn, lane, is_due(lane, turn.now)) && is_ready;
   if (!is_ready) return std::nullopt;
   StepPlan plan;
   for (Lane& lane : lanes_) {
-    const bool due = is_due(lane);
-    if (due || !schedule_.fixed_delay) add_to_plan(lane, due, plan);
-    if (due) ++lane.snapshot_step;
+    const bool due = is_due(lane, turn.now);
+    if (due || !schedule_.fixed_delay) plan_apply(lane, plan);
+    if (due) plan_turn(lane, plan, turn.now);
   }
   ++steps_;
-  if (plan.snapshot[sync::kWeights] && schedule_.groups[sync::kWeights].period == sync::kAutoPeriod)
-    adapt(turn);
+  if (plan.snapshot[sync::kWeights] && plan.snapshotted.first == 0)
+    schedule_.groups[sync::kWeights].period == sync::kAutoPeriod ? adapt(turn)
+                                                                 : mention_stretch(turn);
   return plan;
 }
 
-void Exchanger::add_to_plan(Lane& lane, bool snapshot, StepPlan& plan) {
-  if (lane.stage == Stage::kReadyToApply) {
-    plan.apply |= lane.transfer.due;
-    lane.stage = Stage::kIdle;
-  }
-  if (!snapshot) return;
+void Exchanger::plan_apply(Lane& lane, StepPlan& plan) {
+  if (lane.stage != Stage::kReadyToApply) return;
+  plan.apply |= lane.transfer.due;
+  if (lane.first == sync::kWeights) plan.applied = lane.transfer.fragment;
+  lane.stage = Stage::kIdle;
+}
+
+void Exchanger::plan_snapshot(Lane& lane, StepPlan& plan, std::uint64_t step,
+                              sync::Fragment fragment) {
   invariant(lane.stage == Stage::kIdle && !state_transfer_, "a snapshot overwrites no exchange");
   plan.snapshot |= lane.transfer.due;
+  if (lane.first == sync::kWeights) plan.snapshotted = fragment;
+  lane.transfer.fragment = fragment;
   lane.stage = Stage::kFetching;
-  lane.snapshot_step = steps_;
+  lane.snapshot_step = step;
+  for (DeliveryLog::Track& track : lane.sent) track.snapshot_step = step;
+}
+
+void Exchanger::plan_turn(Lane& lane, StepPlan& plan, Instant now) {
+  const std::size_t fragment = lane.next_fragment;
+  lane.next_fragment = (fragment + 1) % lane.tracks.size();
+  lane.sent = lane.tracks.subspan(fragment, 1);
+  lane.transfer.is_last = false;
+  plan_snapshot(lane, plan, steps_ + 1, schedule_.groups[lane.first].fragments[fragment]);
+  if (!is_clocked(lane)) return;
+  lane.owes_last = true;
+  lane.transfer.pace = clock_->send(fragment, {steps_ + 1, now}, period_of(lane));
+  lane.transfer.options = schedule_.options_at(run_);
+}
+
+void Exchanger::plan_last(Lane& lane, StepPlan& plan) {
+  lane.sent = lane.tracks;
+  lane.transfer.is_last = true;
+  plan_snapshot(lane, plan, steps_, {});
+  if (!is_clocked(lane)) return;
+  lane.owes_last = false;
+  lane.transfer.pace = clock_->last_pace();
+  lane.transfer.options = schedule_.options_at({run_.workers, run_.rounds, 1});
 }
 
 bool Exchanger::end_step(Turn& turn) {
@@ -88,11 +158,13 @@ void Exchanger::launch(Turn& turn, Lane& lane, bool wait) {
     transfer.tables = replica_->tables();
     transfer.run_step = std::max(transfer.run_step + 1, job_step_);
   }
-  transfer.steps = lane.snapshot_step - lane.delivered_step;
+  transfer.steps =
+      lane.snapshot_step -
+      std::ranges::min(lane.sent, {}, &DeliveryLog::Track::delivered_step).delivered_step;
   transfer.fresh_until = freshness_.fresh_until(lane.snapshot_step);
   transfer.usual_gap = usual_gap_;
   transfer.base_round = base_round_;
-  transfer.follows_partial = lane.was_partial;
+  transfer.follows_partial = lane.sent.front().was_partial;
   lane.launched_center = turn.view.center;
   lane.launched_job_step = turn.view.job_step();
   turn.start(lane.channel, transfer);
@@ -106,55 +178,25 @@ void Exchanger::receive(Turn& turn, Lane& lane) {
   if (lane.stage != Stage::kExchanging || busy) return;
   trace::add(trace::Track::kExchange, "exchange", lane.launched_at, ended_at);
   // The first request that goes unanswered may yet be served, by a shard that was only frozen.
-  const bool used_its_round = result.served || !lane.was_partial;
+  const bool used_its_round = result.served || !lane.sent.front().was_partial;
   if (lane.first == sync::kWeights) {
     last_took_ = result.whole ? std::optional(ended_at - lane.launched_at) : std::nullopt;
     if (result.whole) measure_distance(turn.now);
     if (result.whole) freshness_.note({lane.launched_job_step, lane.snapshot_step});
     // The chief tells by this count whether a lone exchange has happened.
-    if (result.whole || period() != protocol::kNoBudget) ++counts_.exchanges;
+    if ((result.whole || period() != protocol::kNoBudget) && lane.transfer.fragment.end == SIZE_MAX)
+      ++counts_.exchanges;
+    if (result.whole) base_round_ = lane.transfer.round;
+    if (clock_) clock_->hear(result.timing, ended_at);
   }
   replica_->store_staging(lane.transfer, result.whole);
   lane.stage = Stage::kStoring;
   Objection& objection = schedule_.fixed_delay ? unheeded_ : objection_;
   objection = std::max(objection, result.objection);
-  note_delivery(turn.view, lane, result);
+  deliveries_.note({lane.sent, result, lane.launched_center, turn.view.center,
+                    lane.first == sync::kWeights, !lane.transfer.tables.empty()});
   // A worker that is cut off stays behind, and takes the center when it is back.
   if (round_ != 0) round_ = std::max(round_ + (used_its_round ? 1 : 0), turn.view.round);
-}
-
-void Exchanger::note_delivery(const CenterView& view, Lane& lane, const TransferResult& result) {
-  const sync::ParameterGroup& group = schedule_.groups[lane.first];
-  const bool is_weights = lane.first == sync::kWeights;
-  const bool sends_only_changes = group.worker.sends_changes && !group.if_copy_is_stale;
-  // A change that may have arrived is not sent again, and a late one is replaced by the center.
-  if (is_weights && (result.dropped || ((!result.whole || view.center != lane.launched_center) &&
-                                        sends_only_changes)))
-    forfeited_step_ = lane.snapshot_step;
-  // Rows that a shard's absence has held back go with the exchange after this one.
-  const bool holds_rows_back = std::exchange(lane.was_partial, !result.whole) &&
-                               lane.transfer.due[sync::kTables] && !replica_->tables().empty();
-  // Shards that it has just refilled have what it knew. No change carries that to any other.
-  is_unacquainted_ = is_unacquainted_ || result.is_unacquainted;
-  const bool has_refilled = lane.delivered_center != view.center && !is_unacquainted_;
-  if ((result.dropped && !has_refilled) ||
-      (is_unacquainted_ && sends_only_changes && is_weights && replica_->tables().empty()))
-    ++overwrites_;
-  if (is_weights && result.whole) is_unacquainted_ = false;
-  if (is_weights && result.whole) base_round_ = lane.transfer.round;
-  if (!result.whole || holds_rows_back || view.center != lane.launched_center) return;
-  lane.delivered_step = lane.snapshot_step;
-  lane.delivered_center = view.center;
-  if (is_weights) lost_step_ = forfeited_step_;
-}
-
-Delivery Exchanger::delivery() const {
-  Delivery made{steps_, lost_step_, lanes_.front().delivered_center, overwrites_};
-  for (const Lane& lane : lanes_) {
-    made.steps = std::min(made.steps, lane.delivered_step);
-    if (lane.delivered_center != made.center) made.center = 0;
-  }
-  return made;
 }
 
 bool Exchanger::advance(Turn& turn, Lane& lane, bool needed) {
@@ -180,7 +222,7 @@ bool Exchanger::collect(Turn& turn) {
 bool Exchanger::complete(Turn& turn) {
   if (!collect(turn)) return false;
   StepPlan plan;
-  for (Lane& lane : lanes_) add_to_plan(lane, false, plan);
+  for (Lane& lane : lanes_) plan_apply(lane, plan);
   if (plan.apply.any()) replica_->pass(plan);
   return true;
 }
@@ -188,8 +230,13 @@ bool Exchanger::complete(Turn& turn) {
 void Exchanger::repeat_last_exchange(const CenterView& view) {
   if (round_ != 0) round_ = std::max(round_, view.round);
   StepPlan plan;
-  for (Lane& lane : lanes_)
-    add_to_plan(lane, lane.delivered_step != steps_ || lane.delivered_center != view.center, plan);
+  for (Lane& lane : lanes_) {
+    plan_apply(lane, plan);
+    if (std::ranges::any_of(lane.tracks, [&](const DeliveryLog::Track& track) {
+          return track.delivered_step != steps_ || track.delivered_center != view.center;
+        }))
+      plan_last(lane, plan);
+  }
   replica_->pass(plan);
 }
 
@@ -198,7 +245,7 @@ bool Exchanger::settle(Turn& turn) {
   constexpr int kMostLastExchanges = 2;
   while (finish_state_transfer(turn) && complete(turn)) {
     const auto owes = [&](const Lane& lane) {
-      return lane.snapshot_step != steps_ ||
+      return lane.snapshot_step != steps_ || lane.owes_last ||
              (lane.transfer.due[sync::kTables] && replica_->owes_rows());
     };
     if (last_exchanges_ == kMostLastExchanges || objection_ != Objection::kNone ||
@@ -209,7 +256,9 @@ bool Exchanger::settle(Turn& turn) {
     if (restore_rows(turn)) continue;
     ++last_exchanges_;
     StepPlan plan;
-    for (Lane& lane : lanes_) add_to_plan(lane, owes(lane), plan);
+    for (Lane& lane : lanes_) {
+      if (owes(lane)) plan_last(lane, plan);
+    }
     replica_->pass(plan);
   }
   return false;
@@ -253,12 +302,11 @@ bool Exchanger::finish_state_transfer(Turn& turn) {
   if (!adopts) return true;
   for (Lane& lane : lanes_) {
     lane.stage = Stage::kIdle;
-    lane.snapshot_step = lane.delivered_step = steps_;
-    lane.delivered_center = state_transfer_center_;
-    lane.was_partial = false;
+    lane.snapshot_step = steps_;
+    lane.owes_last = false;
   }
-  lost_step_ = forfeited_step_ = steps_;
-  ++overwrites_;
+  deliveries_.note_adoption(steps_, state_transfer_center_);
+  if (clock_) clock_->restart();
   freshness_.note({turn.view.job_step(), steps_});
   round_ = 0;
   last_exchanges_ = 0;
@@ -275,21 +323,31 @@ void Exchanger::adapt(Turn& turn) {
   const double step_cost =
       to_seconds(now.taken.own - before->taken.own) * schedule_.compute_threads / steps;
   const double exchange_cost = to_seconds(now.taken.background - before->taken.background);
-  tuner_.observe({to_seconds(now.time - before->time) / steps, to_seconds(*last_took_),
+  tuner_.observe({to_seconds(now.time - before->time) / steps, clock_ ? 0 : to_seconds(*last_took_),
                   step_cost > 0 ? std::max(exchange_cost, 0.0) / step_cost : 0});
 
-  const std::uint64_t period = tuner_.period();
+  const std::uint64_t period = this->period();
   const auto [less, more] = std::minmax(period, logged_period_);
   if (4 * more < 5 * less || now.time < next_log_) return;
   const PeriodTuner::Sample& estimate = tuner_.estimate();
   turn.effects.notes.push_back(fmt::format(
       "communication period {}: a step takes {:.3g} ms, and an exchange {:.3g} ms{}", period,
-      1000 * estimate.step_seconds, 1000 * estimate.exchange_seconds,
+      1000 * estimate.step_seconds,
+      1000 * (clock_ ? clock_->delay_seconds() : estimate.exchange_seconds),
       estimate.cost_in_steps > 0
           ? fmt::format(" and the processor time of {:.2g} steps", estimate.cost_in_steps)
           : ""));
   logged_period_ = period;
   next_log_ = now.time + std::chrono::seconds(1);
+}
+
+void Exchanger::mention_stretch(Turn& turn) {
+  const std::uint64_t wanted = period_of(lanes_.front());
+  if (!clock_ || period() / 2 <= std::max(wanted, logged_period_)) return;
+  logged_period_ = period();
+  turn.effects.notes.push_back(fmt::format(
+      "an exchange takes {:.3g} ms, so this worker asks for a communication period of {}, not {}",
+      1000 * clock_->delay_seconds(), logged_period_, wanted));
 }
 
 void Exchanger::measure_distance(Instant now) {

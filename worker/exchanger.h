@@ -1,10 +1,11 @@
 #pragma once
 
 #include "easgd/client/turn.h"
-#include "worker/data_lease.h"
+#include "worker/delivery_log.h"
 #include "worker/freshness.h"
 #include "worker/period_tuner.h"
 #include "worker/replica.h"
+#include "worker/round_clock.h"
 
 namespace easgd::worker {
 
@@ -17,13 +18,17 @@ struct ExchangeSchedule {
 
   sync::ParameterGroups groups;
   bool overlap = true;
-  bool in_rounds = false;
+  bool in_rounds = false;  ///< That wait for every worker.
+  bool is_clocked = false;
+  int samples_a_step = 1;
   /// An overlapped result is applied just before the next snapshot, however early it arrives.
   bool fixed_delay = false;
   Duration patience = std::chrono::seconds(300);  ///< For the others in a round.
   int compute_threads = 0;  ///< That share the host's processors with the exchanges.
   /// What the steps' thread and the client's have taken so far.
   std::function<ProcessorTimes()> processor_times = [] { return ProcessorTimes{}; };
+  /// The options of clocked rounds.
+  std::function<std::array<float, 4>(const sync::RunState&)> options_at;
 };
 
 /// Plans a replica's exchanges and sees them through. It has no socket, thread or clock. A call
@@ -31,7 +36,7 @@ struct ExchangeSchedule {
 ///
 /// With overlap an exchange runs behind the steps. The first step to find its result on the device
 /// subtracts that from the weights as they are then. A fixed period is kept: a step that is due
-/// waits for the last exchange.
+/// waits for the last exchange. In clocked rounds no step waits, and fragments take turns.
 class Exchanger {
  public:
   /// The replica and the layout must outlive this, and this the transfers that it starts.
@@ -47,7 +52,7 @@ class Exchanger {
   /// Once settled, exchanges again whatever the center that is there now may lack. Settle again to
   /// complete it.
   void repeat_last_exchange(const CenterView& view);
-  Delivery delivery() const;
+  Delivery delivery() const { return deliveries_.delivery(steps_); }
   std::uint64_t steps() const { return steps_; }
   Freshness& freshness() { return freshness_; }
 
@@ -65,6 +70,7 @@ class Exchanger {
   void note_pause() { mark_.reset(); }
   /// About how many steps the run has done, which keeps the stamps of rows level with checkpoints.
   void set_job_step(std::uint64_t step) { job_step_ = step; }
+  void set_run_state(const sync::RunState& run) { run_ = run; }
   /// Takes only this share of each fixed period's steps, but at least one.
   void shorten_periods(double share) { period_share_ = share; }
   /// Joins the rounds at the next that is open, and gives its number.
@@ -77,7 +83,7 @@ class Exchanger {
   /// Why a shard has refused the weights since they were adopted, if one has.
   protocol::Objection objection() const { return objection_; }
   /// The weights'.
-  std::uint64_t period() const { return period_of(lanes_.front()); }
+  std::uint64_t period() const;
   /// Its exchanges of the weights, and their distances to the center at some of those.
   const protocol::Work& counts() const { return counts_; }
 
@@ -89,14 +95,15 @@ class Exchanger {
     std::size_t channel;
     sync::Group first;
     sync::Transfer transfer;
+    std::span<DeliveryLog::Track> tracks;  ///< One for each fragment.
+    std::span<DeliveryLog::Track> sent;    ///< Those of its last snapshot.
+    std::size_t next_fragment = 0;
     Stage stage = Stage::kIdle;
     std::uint64_t snapshot_step = 0;
     Instant launched_at;
     std::uint64_t launched_center = 0;
     std::uint64_t launched_job_step = 0;
-    std::uint64_t delivered_step = 0;
-    std::uint64_t delivered_center = 0;
-    bool was_partial = false;  ///< Its last exchange.
+    bool owes_last = false;  ///< A clocked round may have left something to a last exchange.
 
     bool is_quiet() const { return stage == Stage::kIdle || stage == Stage::kReadyToApply; }
   };
@@ -109,16 +116,22 @@ class Exchanger {
   };
 
   std::uint64_t period_of(const Lane& lane) const;
-  bool is_due(const Lane& lane) const;
-  void add_to_plan(Lane& lane, bool snapshot, StepPlan& plan);
+  bool is_clocked(const Lane& lane) const { return clock_ && lane.first == sync::kWeights; }
+  bool is_due(const Lane& lane, Instant now);
+  static void plan_apply(Lane& lane, StepPlan& plan);
+  void plan_snapshot(Lane& lane, StepPlan& plan, std::uint64_t step, sync::Fragment fragment);
+  /// The next fragment's, by the coming step.
+  void plan_turn(Lane& lane, StepPlan& plan, Instant now);
+  /// Of all fragments, with no step.
+  void plan_last(Lane& lane, StepPlan& plan);
   void launch(Turn& turn, Lane& lane, bool wait);
   void receive(Turn& turn, Lane& lane);
-  void note_delivery(const CenterView& view, Lane& lane, const TransferResult& result);
   /// Takes an exchange as far as it has got. With `needed`, it gives whether that is far enough.
   bool advance(Turn& turn, Lane& lane, bool needed);
   bool collect(Turn& turn);
   bool complete(Turn& turn);
   void adapt(Turn& turn);
+  void mention_stretch(Turn& turn);
   void measure_distance(Instant now);
 
   Replica* replica_;
@@ -128,8 +141,7 @@ class Exchanger {
   std::optional<sync::Transfer> state_transfer_;
   bool state_transfer_runs_ = false;
   std::uint64_t state_transfer_center_ = 0;
-  bool is_unacquainted_ = false;  ///< As any exchange since the last whole one has found.
-  int last_exchanges_ = 0;        ///< That `settle` has begun.
+  int last_exchanges_ = 0;  ///< That `settle` has begun.
   Deadline round_deadline_;
   std::uint64_t steps_ = 0;
   std::uint64_t round_ = 0;
@@ -139,14 +151,14 @@ class Exchanger {
   protocol::Objection objection_ = protocol::Objection::kNone;
   /// With a fixed delay, a reply is not heeded until it is needed.
   protocol::Objection unheeded_ = protocol::Objection::kNone;
-  std::uint64_t forfeited_step_ = 0;  ///< Up to here, the next whole exchange undoes the steps,
-  std::uint64_t lost_step_ = 0;       ///< and up to here one has.
-  std::uint64_t overwrites_ = 0;
+  DeliveryLog deliveries_;
   Freshness freshness_;
   protocol::Work counts_;
   Instant next_distance_;
   float usual_gap_ = 0;
 
+  std::optional<RoundClock> clock_;
+  sync::RunState run_;
   PeriodTuner tuner_;
   std::optional<Duration> last_took_;  ///< Unset if a shard was left out.
   std::optional<Mark> mark_;

@@ -23,6 +23,9 @@ struct Measures {
 struct StepPlan {
   sync::GroupSet apply;     ///< These groups then subtract what their last exchange brought,
   sync::GroupSet snapshot;  ///< and these are copied for their next.
+  // Of the weights and the statistics, only these.
+  sync::Fragment applied;
+  sync::Fragment snapshotted;
 };
 static_assert(std::is_trivially_copyable_v<StepPlan>, "one process may plan for several");
 

@@ -35,9 +35,22 @@ void Training::complete(const VariableRegistry& variables, std::unique_ptr<Optim
   }
 }
 
+std::size_t Training::server_bytes(std::size_t shard) const {
+  const sync::Algorithm& algorithm = job_.settings.elastic.algorithm();
+  const std::size_t size = layout().shard_size(shard);
+  std::size_t words = (1 + algorithm.slots.size()) * size;
+  if (algorithm.has_clocked_rounds) {  // The center as the workers know it, and its last moves.
+    const sync::Codec& codec = *sync::codecs().at(job_.settings.elastic.wire);
+    words += size + codec.moves_kept() * codec.words(size);
+  }
+  return words * sizeof(float);
+}
+
 std::string Training::describe() const {
   const auto& emulation = job_.settings.network.emulate;
+  const std::size_t fragments = groups_[sync::kWeights].fragments.size();
   return job_.settings.elastic.describe(job_.roles.trainer_count(), pipeline().rho()) +
+         (fragments > 1 ? fmt::format(", {} fragments", fragments) : "") +
          (emulation ? ", on emulated links of " + emulation->describe() : "");
 }
 
@@ -67,6 +80,14 @@ std::vector<std::string> Training::warnings() const {
     lines.push_back("every exchange moves whole tables, because " + why);
   if (elastic.table_period && pipeline().sparse_tables().empty())
     lines.emplace_back("elastic.table_period has no effect, since no table is exchanged by rows");
+  if (const std::size_t count = groups_[sync::kWeights].fragments.size();
+      count < elastic.fragments) {
+    lines.push_back(
+        elastic.algorithm().has_clocked_rounds
+            ? fmt::format(
+                  "elastic.fragments is only {}, since no fragment takes part of a variable", count)
+            : "elastic.fragments has no effect under " + elastic.algorithm_name);
+  }
   std::erase(lines, "");
   return lines;
 }
@@ -74,10 +95,13 @@ std::vector<std::string> Training::warnings() const {
 LinkOptions Training::link_options(const protocol::Sender& sender) const {
   const Settings& settings = job_.settings;
   // Periods, optimizers and seeds may differ between tasks.
-  const std::string required_settings =
+  std::string required_settings =
       fmt::format("network.job_name=\"{}\"\nelastic.algorithm={}\ntrain.deterministic={}\n{}",
                   printable(settings.network.job_name), settings.elastic.algorithm_name,
                   settings.train.deterministic, required_settings_);
+  if (settings.elastic.algorithm().has_clocked_rounds)
+    required_settings +=
+        fmt::format("elastic.fragments={}\n", groups_[sync::kWeights].fragments.size());
 
   std::string advisory_settings;
   for (const char* section : {"elastic", "optimizer", "data"}) {

@@ -43,10 +43,7 @@ class Training {
   const OptimizerPipeline& pipeline() const { return *pipeline_; }
   const sync::ParameterGroups& groups() const { return groups_; }
   /// A shard's center, and the state that the algorithm keeps beside it.
-  std::size_t server_bytes(std::size_t shard) const {
-    return (1 + job_.settings.elastic.algorithm().slots.size()) * layout().shard_size(shard) *
-           sizeof(float);
-  }
+  std::size_t server_bytes(std::size_t shard) const;
   double moving_rate() const {
     return job_.settings.elastic.moving_rate(job_.roles.trainer_count());
   }

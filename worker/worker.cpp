@@ -27,9 +27,14 @@ ExchangeSchedule schedule_of(const Training& training, const Worker::Hooks& hook
       .groups = training.groups(),
       .overlap = settings.elastic.overlap,
       .in_rounds = settings.elastic.algorithm().is_synchronous || settings.train.deterministic,
+      .is_clocked = settings.elastic.algorithm().has_clocked_rounds,
+      .samples_a_step = settings.train.samples_a_step(),
       .fixed_delay = settings.train.deterministic,
       .patience = settings.network.patience(),
-      .compute_threads = training.compute_threads()};
+      .compute_threads = training.compute_threads(),
+      .options_at = [&elastic = settings.elastic](const sync::RunState& run) {
+        return elastic.options_at(run);
+      }};
   if (hooks.processor_times) schedule.processor_times = hooks.processor_times;
   const std::size_t rank = job.roles.rank_of(job.task).value();
   const std::size_t trainers = job.roles.trainer_count();
@@ -320,6 +325,13 @@ void Worker::follow_schedule(const CenterView& view) {
   // So that all make as many exchanges for their own files. When the lengths arrive may vary.
   if (!directive.fixed_shares) exchanger_.shorten_periods(lease_.share_of_longest());
   exchanger_.set_job_step(directive.earlier.steps + job_step_);
+  const double budget = directive.budget_steps == protocol::kNoBudget
+                            ? 0
+                            : static_cast<double>(directive.earlier.steps + directive.budget_steps);
+  if (budget > 0)
+    progress_ = std::min(static_cast<double>(directive.earlier.steps + job_step_) / budget, 1.0);
+  exchanger_.set_run_state({static_cast<double>(sharers_),
+                            budget / sharers_ / static_cast<double>(period()), progress_});
   rate_factor_ = training_.pipeline().schedule().factor(
       directive.earlier.steps + job_step_, directive.earlier.steps + directive.budget_steps);
 }

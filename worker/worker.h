@@ -30,6 +30,8 @@ class Worker {
   bool may_step() const { return may_step_; }
   /// The learning-rate schedule's, for that step.
   double rate_factor() const { return rate_factor_; }
+  /// The share of the run's budget that all workers have done; 0 without one.
+  double progress() const { return progress_; }
   /// Once the step's gradients are on their way.
   std::optional<StepPlan> plan_step(Turn& turn);
   /// Once the replica has carried the plan out.
@@ -125,6 +127,7 @@ class Worker {
   bool joined_ = false;
   bool may_step_ = false;
   double rate_factor_ = 1;
+  double progress_ = 0;
   float* wanted_center_ = nullptr;
   bool is_reading_ = false;
 

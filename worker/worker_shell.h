@@ -26,6 +26,7 @@ class WorkerShell {
   /// False once it will take no more steps.
   bool running();
   double rate_factor() const { return worker_.rate_factor(); }
+  double progress() const { return worker_.progress(); }
   StepPlan plan_step();
   void end_step();
   ExitCode finish(bool take_center = false);

@@ -252,6 +252,8 @@ void ShardLink::on_reply(const protocol::Reply& reply) {
   if (flight.request.operation == Operation::kExchange)
     wire_bytes_ += reply.payload.size * sizeof(float);
   channel.result.served = true;
+  channel.result.is_late = channel.result.is_late || reply.is_late;
+  if (!channel.result.timing) channel.result.timing = reply.timing;
   --channel.unanswered;
   flight = {.chunk = flight.chunk};
   slide_window();

@@ -34,6 +34,8 @@ struct TransferResult {
   bool dropped = false;  ///< Some part took the center without moving it.
   /// An exchange has met a restarted shard that this replica did not refill.
   bool is_unacquainted = false;
+  bool is_late = false;  ///< Some part has moved the center after its round was closed.
+  std::optional<protocol::RoundTiming> timing;  ///< Of the first part that has one.
 
   bool refused() const { return objection != protocol::Objection::kNone; }
 };

@@ -34,9 +34,13 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
       auto& [busy, result, ended_at] = view.transfers[channel];
       const TransferResult own = link.result(channel);
       busy = busy || link.busy(channel);
-      result = {result.whole && own.whole, result.served || own.served,
-                std::max(result.objection, own.objection), result.dropped || own.dropped,
-                result.is_unacquainted || own.is_unacquainted};
+      result = {result.whole && own.whole,
+                result.served || own.served,
+                std::max(result.objection, own.objection),
+                result.dropped || own.dropped,
+                result.is_unacquainted || own.is_unacquainted,
+                result.is_late || own.is_late,
+                result.timing ? result.timing : own.timing};
     }
     view.confirmed = view.confirmed && (link.confirmed() || !up);
     view.reachable = view.reachable && up && status.nonce != 0;

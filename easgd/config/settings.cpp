@@ -175,6 +175,11 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
     root.section("elastic").fail("communication_period",
                                  "auto follows the clock, so train.deterministic needs a number");
   }
+  if (settings.elastic.algorithm().has_clocked_rounds && settings.train.deterministic) {
+    root.section("elastic").fail(
+        "algorithm",
+        "its rounds follow the clock, so train.deterministic needs another, such as diloco");
+  }
   if (root.has("run_dir")) settings.run_dir = root.path("run_dir");
   root.reject_unknown();
   return settings;

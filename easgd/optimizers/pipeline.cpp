@@ -288,12 +288,13 @@ void OptimizerPipeline::run(kernels::Device& device, const PipelineMemory& memor
 }
 
 void OptimizerPipeline::pass(kernels::Device& device, const PipelineMemory& memory,
-                             kernels::ElasticPass elastic) const {
-  for (const auto [begin, end] : exchanged_) {
+                             kernels::ElasticPass elastic, sync::Fragment fragment) const {
+  if (!elastic.apply && !elastic.snapshot) return;
+  each_exchanged(fragment, [&](std::size_t begin, std::size_t end) {
     kernels::Update update = update_of(memory, begin, end);
     update.elastic = elastic;
-    if (elastic.apply || elastic.snapshot) device.update(update);
-  }
+    device.update(update);
+  });
 }
 
 }  // namespace easgd

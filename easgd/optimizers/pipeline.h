@@ -69,8 +69,18 @@ class OptimizerPipeline {
   const std::string& why_tables_are_dense() const { return why_dense_; }
   /// The variables of which only the touched rows are exchanged. The elastic pass leaves them out.
   const std::vector<std::size_t>& sparse_tables() const { return sparse_tables_; }
-  /// What the elastic pass covers.
-  const std::vector<Extent>& exchanged() const { return exchanged_; }
+  /// Calls visit(begin, end) on each extent that the elastic pass covers in the fragment.
+  template <class Visit>
+  void each_exchanged(sync::Fragment fragment, const Visit& visit) const {
+    const auto offset_of = [&](std::size_t index) {
+      return index < variables_.size() ? variables_[index].offset : arena_size_;
+    };
+    for (const Extent extent : exchanged_) {
+      const std::size_t begin = std::max(extent.begin, offset_of(fragment.first));
+      const std::size_t end = std::min(extent.end, offset_of(fragment.end));
+      if (begin < end) visit(begin, end);
+    }
+  }
   /// All but frozen variables and the tables, whose gradients are never in the arena.
   const std::vector<Extent>& outside_tables() const { return outside_tables_; }
   const std::vector<Variable>& variables() const { return variables_; }
@@ -79,8 +89,8 @@ class OptimizerPipeline {
   void run(kernels::Device& device, const PipelineMemory& memory, const StepTime& time,
            kernels::ElasticPass elastic, std::span<const GradientRows> rows = {}) const;
   /// The elastic pass alone.
-  void pass(kernels::Device& device, const PipelineMemory& memory,
-            kernels::ElasticPass elastic) const;
+  void pass(kernels::Device& device, const PipelineMemory& memory, kernels::ElasticPass elastic,
+            sync::Fragment fragment = {}) const;
 
  private:
   /// Variables next to each other that share a multiplier.

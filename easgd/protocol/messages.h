@@ -38,6 +38,8 @@ inline constexpr std::size_t kMaxIntervals = 32768;
 /// A replica that has exchanged within this time is never stale.
 inline constexpr Duration kFreshTime = std::chrono::seconds(2);
 
+inline constexpr float kMaxRoundSeconds = 1e6F;
+
 /// Floats on their way, or the words that a codec packs them into. Without an owner they are
 /// borrowed from the sender.
 struct Payload {
@@ -295,6 +297,20 @@ struct Method {
   std::array<float, 4> options{};  ///< In the order that the algorithm declares them.
 };
 
+/// What a worker tells a shard, so that rounds can be closed by the clock.
+struct Pace {
+  std::uint64_t exchange = 0;   ///< The sender's count, the same in all of an exchange's chunks.
+  float samples_a_second = 0;   ///< That made this change; 0 if unknown.
+  float round_seconds = 0;      ///< What the sender would like; 0 if unknown.
+  std::uint32_t fragments = 1;  ///< Which take turns within that time.
+};
+
+/// What a shard tells a worker of the round that its request was meant for.
+struct RoundTiming {
+  float lead_seconds = 0;  ///< By which the request came before the middle one; or after, below 0.
+  float round_seconds = 0;
+};
+
 struct Request {
   Sender sender;
   std::uint64_t shard_incarnation = 0;
@@ -322,6 +338,10 @@ struct Request {
   /// The last round whose center its weights took, and whether an exchange has failed since.
   std::uint64_t base_round = 0;
   bool follows_partial = false;
+  bool is_last = false;  ///< The sender has no more steps to take for now.
+  // For rounds that the clock closes.
+  Pace pace;
+  std::uint64_t copy_hash = 0;  ///< Of this chunk, in the sender's copy of the center.
 };
 
 /// Why a request changed nothing, from the least grave.
@@ -338,6 +358,13 @@ struct Reply {
   Payload payload;
   bool dropped = false;         ///< It came too late, for its round or a refill, and moved nothing.
   std::uint64_t row_stamp = 0;  ///< Of the rows that it gives, if any.
+
+  // Of a round that the clock closes.
+  std::optional<RoundTiming> timing;
+  bool is_late = false;  ///< The change is in the center, but not in what this reply gives.
+  /// The payload is so many moves of the center, in this codec; or with none, the center itself.
+  std::uint32_t moves = 0;
+  std::string codec;
 };
 
 /// The sender can never be part of this job.

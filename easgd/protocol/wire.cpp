@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <sstream>
 
 static_assert(std::endian::native == std::endian::little, "the wire and files are little-endian");
@@ -188,8 +189,9 @@ template <class Archive>
 void serialize(Archive& archive, Request& m) {
   archive(m.sender, m.shard_incarnation, m.generation, m.sequence, m.acked, m.offset, m.count,
           m.method.moving_rate, m.round, m.run_step, m.steps, m.fresh_until, m.usual_gap,
-          m.base_round);
-  flags(archive, {&m.follows_partial});
+          m.base_round, m.copy_hash, m.pace.exchange, m.pace.samples_a_second, m.pace.round_seconds,
+          m.pace.fragments);
+  flags(archive, {&m.follows_partial, &m.is_last});
   for (float& option : m.method.options) archive(option);
   for (std::string* each : {&m.method.algorithm, &m.method.codec, &m.slot}) text(archive, *each);
   up_to(archive, m.operation, Operation::kExchange);
@@ -201,7 +203,15 @@ template <class Archive>
 void serialize(Archive& archive, Reply& m) {
   archive(m.sequence, m.row_stamp);
   up_to(archive, m.objection, Objection::kUnbound);
-  flags(archive, {&m.dropped});
+  bool is_timed = m.timing.has_value();
+  flags(archive, {&m.dropped, &m.is_late, &is_timed});
+  if (!is_timed) return;
+  RoundTiming timing = m.timing.value_or(RoundTiming());
+  archive(timing.lead_seconds, timing.round_seconds, m.moves);
+  check(std::abs(timing.lead_seconds) <= kMaxRoundSeconds && timing.round_seconds >= 0 &&
+        timing.round_seconds <= kMaxRoundSeconds);
+  m.timing = timing;
+  text(archive, m.codec);
 }
 
 template <class Archive>

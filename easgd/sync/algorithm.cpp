@@ -31,19 +31,24 @@ constinit const WorkerHalf kSubtractReply{
         },
     .leave_out = [](const LocalRun& run) { std::fill_n(run.values, run.count, 0.0F); }};
 
-constinit const WorkerHalf kTakeCenter{
-    .sends_changes = true,
-    .receive =
-        [](const LocalRun& run, const Codec& codec, const float* reply, const protocol::Method&) {
-          codec.decode(reply, run.center_copy, run.count, 0);
-          mix(run.values, 1, run.center_copy, -1, run.count);
-        },
-    // Changes that may have arrived, or that a refill has carried, must not be sent again.
-    .leave_out =
-        [](const LocalRun& run) {
-          std::copy_n(run.values, run.count, run.center_copy);
-          std::fill_n(run.values, run.count, 0.0F);
-        }};
+namespace {
+
+void take_center(const LocalRun& run, const Codec& codec, const float* reply,
+                 const protocol::Method& /*method*/) {
+  codec.decode(reply, run.center_copy, run.count, 0);
+  mix(run.values, 1, run.center_copy, -1, run.count);
+}
+
+/// Changes that may have arrived, or that a refill has carried, must not be sent again.
+void forget_change(const LocalRun& run) {
+  std::copy_n(run.values, run.count, run.center_copy);
+  std::fill_n(run.values, run.count, 0.0F);
+}
+
+}  // namespace
+
+constinit const WorkerHalf kTakeCenter{true, take_center, forget_change};
+constinit const WorkerHalf kFollowMoves{true, take_center, forget_change, true};
 
 float* Contribution::values() {
   if (wire_.up->is_exact()) return words_;

@@ -33,24 +33,41 @@ struct WorkerHalf {
                   const protocol::Method& method) = nullptr;
   /// For values whose shard was down, or refused them.
   void (*leave_out)(const LocalRun& run) = nullptr;
+  /// The reply holds the moves that bring its copy of c up to date, and `receive` gets the result.
+  bool follows_moves = false;
+
+  Wire wire(const Codec& codec) const {
+    return {sends_changes ? &codec : &codec.for_weights(),
+            sends_changes && !follows_moves ? &codec.for_weights() : &codec};
+  }
 };
 
 /// Sends x, and subtracts the reply. A copy of c becomes what x then is.
 extern const WorkerHalf kSubtractReply;
 /// Sends x's change, and then x = c. What a codec leaves out of the change stays in x.
 extern const WorkerHalf kTakeCenter;
+/// Likewise, but c comes as its moves, so both directions are narrow.
+extern const WorkerHalf kFollowMoves;
 
 /// One worker's request at a shard, which the algorithm turns into its reply.
 class Contribution {
  public:
   /// The payload must have the wire's room.
-  Contribution(protocol::Request& request, const Wire& wire, bool is_change)
-      : words_(request.payload.data), count_(request.count), wire_(wire), is_change_(is_change) {}
+  Contribution(protocol::Request& request, const Wire& wire, bool is_change, float share)
+      : words_(request.payload.data),
+        count_(request.count),
+        wire_(wire),
+        is_change_(is_change),
+        share_(share) {}
 
   /// Whether the values are a change, which is answered with c, and not x itself.
   bool is_change() const { return is_change_; }
   /// The values, decoded at the first call. They may be changed.
   float* values();
+  /// Adds the values as they were sent, times the sender's share of the round.
+  void add_share_to(float* sum) const {
+    if (share_ > 0) wire_.up->decode(words_, sum, count_, share_);
+  }
   void reply(const float* values) { wire_.down->encode(values, words_, count_); }
   /// Adds the reply as it was rounded.
   void add_reply_to(float* sum) const { wire_.down->decode(words_, sum, count_, 1); }
@@ -68,6 +85,7 @@ class Contribution {
   std::size_t count_;
   Wire wire_;
   bool is_change_;
+  float share_;
   bool is_dropped_ = false;
   protocol::Payload decoded_;
 };
@@ -82,18 +100,30 @@ struct CenterChunk {
   bool is_late;  ///< Their round was served without them, or they have none.
 };
 
+/// What an option that is `auto` may depend on.
+struct RunState {
+  double workers = 1;
+  double rounds = 0;    ///< That the whole run will take; 0 if it has no budget.
+  double progress = 0;  ///< From 0 to 1.
+};
+
 struct Algorithm {
   /// A key of the `elastic` section, beside those that all algorithms share.
   struct Option {
     std::string key;
     Range range;
     double fallback;
+    /// If it is set, the option is `auto` by default, and follows this from exchange to exchange.
+    double (*automatic)(const RunState& run) = nullptr;
   };
 
   std::vector<Option> options;
 
   bool is_elastic = false;      ///< The moving rate and rho apply.
   bool is_synchronous = false;  ///< Workers wait for each other in rounds.
+  /// Workers send at about the same time, and nobody waits. `serve` then only moves the center, and
+  /// the shard replies for it.
+  bool has_clocked_rounds = false;
   bool exchanges_once = false;  ///< At the end, until when the center learns nothing.
   bool damps_rows = true;       ///< Workers' changes to a table's row are not simply summed.
   /// The option that puts Nesterov's momentum around each of a worker's steps, if one does.
@@ -116,8 +146,11 @@ struct Algorithm {
   /// The shard's half. It replies to every contribution.
   void (*serve)(const CenterChunk& chunk) = nullptr;
 
-  const WorkerHalf& worker_half(const Codec& codec) const {
-    return sends_changes_if_rounded && !codec.is_exact() ? kTakeCenter : worker;
+  /// A worker's last exchange belongs to no clocked round, and brings the center as it is.
+  const WorkerHalf& worker_half(const Codec& codec, bool is_last = false) const {
+    return (sends_changes_if_rounded && !codec.is_exact()) || (has_clocked_rounds && is_last)
+               ? kTakeCenter
+               : worker;
   }
 };
 

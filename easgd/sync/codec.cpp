@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "kernels/cpu/flat.h"
+#include "kernels/cpu/narrow.h"
 
 namespace easgd::sync {
 namespace {
 
-using kernels::cpu::Packing;
+using kernels::Packing;
 
 double distance_of(const float* values, const float* from, std::size_t count) {
   return from != nullptr ? kernels::cpu::squared_distance(values, from, count)
@@ -40,16 +41,16 @@ class Packed final : public Codec {
 
   std::size_t words(std::size_t count) const override { return packed_words(packing_, count); }
   void encode(const float* values, float* words, std::size_t count) const override {
-    pack(packing_, words, values, count);
+    kernels::cpu::pack(packing_, words, values, count);
   }
   void decode(const float* words, float* to, std::size_t count, float factor) const override {
-    unpack(packing_, to, words, factor, count);
+    kernels::cpu::unpack(packing_, to, words, factor, count);
   }
   bool is_within(const float* words, std::size_t count, float limit) const override {
-    return packed_within(packing_, words, count, limit);
+    return kernels::cpu::packed_within(packing_, words, count, limit);
   }
   double squared_distance(const float* words, const float* from, std::size_t count) const override {
-    std::array<float, 8 * kernels::cpu::kInt8Block> block;
+    std::array<float, 8 * kernels::kPackedBlock> block;
     double total = 0;
     for (std::size_t at = 0; at < count; at += block.size()) {
       const std::size_t size = std::min(block.size(), count - at);
@@ -81,7 +82,9 @@ std::map<std::string, const Codec*>& codecs() {
   static auto* const all =
       new std::map<std::string, const Codec*>{{"fp32", new Float32},
                                               {"bf16", new Packed(Packing::kBf16)},
-                                              {"int8", new Packed(Packing::kInt8)}};
+                                              {"int8", new Packed(Packing::kInt8)},
+                                              {"int4", new Packed(Packing::kInt4)},
+                                              {"int2", new Packed(Packing::kInt2)}};
   return *all;
 }
 

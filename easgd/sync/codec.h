@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/cpu/narrow.h"
+#include "kernels/packing.h"
 
 namespace easgd::sync {
 
@@ -25,10 +25,18 @@ class Codec {
   virtual double squared_distance(const float* words, const float* from, std::size_t count) const;
   /// The codec for whole weights, which need more bits than their changes do.
   virtual const Codec& for_weights() const { return *this; }
-  /// Set if fused kernels know its words, and take its whole weights as bf16.
-  virtual std::optional<kernels::cpu::Packing> packing() const { return std::nullopt; }
+  /// Set if kernels know its words, and take its whole weights as bf16.
+  virtual std::optional<kernels::Packing> packing() const { return std::nullopt; }
   /// Whether the words are the floats themselves.
   virtual bool is_exact() const { return false; }
+
+  /// How many of the center's moves a shard keeps in it: a few, in at most half the center's size.
+  std::size_t moves_kept() const {
+    constexpr std::size_t kMost = 4;
+    return is_exact() ? 0
+                      : std::clamp<std::size_t>(
+                            kernels::kPackedBlock / 2 / words(kernels::kPackedBlock), 1, kMost);
+  }
 
   /// Turns `values` into the residual: what the words have left out, for the caller to send later.
   void encode_with_residual(float* values, float* words, std::size_t count) const {
@@ -40,19 +48,15 @@ class Codec {
 /// By their names in `elastic.wire`. Add to it only before a job starts.
 std::map<std::string, const Codec*>& codecs();
 
-/// The codecs of an exchange's two directions: one carries whole weights, and the other changes.
+/// The codecs of an exchange's two directions.
 struct Wire {
-  Wire(const Codec& codec, bool sends_changes)
-      : up(sends_changes ? &codec : &codec.for_weights()),
-        down(sends_changes ? &codec.for_weights() : &codec) {}
-
   /// What a request of `count` values takes of its sender's credit. The reply takes its place.
   std::size_t room_words(std::size_t count) const {
     return std::max(up->words(count), down->words(count));
   }
 
-  const Codec* up;
-  const Codec* down;
+  const Codec* up = codecs().at("fp32");
+  const Codec* down = up;
 };
 
 }  // namespace easgd::sync

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "easgd/base/config_reading.h"
+#include "kernels/cpu/narrow.h"
 
 namespace easgd {
 namespace {
@@ -53,13 +55,54 @@ void check_auto_period(const Options& options, const ElasticSettings& elastic) {
 
 /// The resolved config shows another algorithm's key only if the user wrote it.
 void read_algorithm_options(Options& options, ElasticSettings& elastic) {
-  for (const auto& [key, range, fallback] : elastic.algorithm().options)
-    elastic.options[key] = options.number(key, range, fallback);
+  for (const sync::Algorithm::Option& option : elastic.algorithm().options) {
+    const std::string& key = option.key;
+    if (option.automatic != nullptr && config::is_auto(options, key)) continue;
+    elastic.options[key] =
+        options.is(key, "auto") ? option.fallback : config::or_words("auto", [&] {
+          return options.number(key, option.range, option.fallback);
+        });
+  }
   for (const auto& entry : sync::algorithms()) {
-    for (const auto& [key, range, fallback] : entry.second.options) {
-      if (!elastic.options.contains(key) && options.has(key)) options.number(key, range);
+    for (const sync::Algorithm::Option& option : entry.second.options) {
+      if (!elastic.options.contains(option.key) && options.has(option.key) &&
+          !options.is(option.key, "auto"))
+        options.number(option.key, option.range);
     }
   }
+  if ((elastic.algorithm().has_clocked_rounds || options.has("fragments")) &&
+      !config::is_auto(options, "fragments")) {
+    elastic.fragments = config::or_words("auto", [&] {
+      return options.integer("fragments", {1, 64});
+    });
+  }
+}
+
+/// Runs of whole variables with about equal shares of the weights. There may be fewer than
+/// `wanted`.
+std::vector<sync::Fragment> cut_fragments(const std::vector<Variable>& variables,
+                                          const std::vector<std::size_t>& weights,
+                                          std::optional<std::size_t> wanted) {
+  // Below this size, an exchange's time is mostly the link's delay, which each fragment would pay.
+  constexpr std::size_t kLeastWeights = std::size_t{1} << 20U;
+  constexpr std::size_t kMostAutomatic = 4;
+  std::size_t left = 0;
+  for (const std::size_t index : weights) left += variables[index].size;
+  std::size_t count =
+      wanted.value_or(std::clamp<std::size_t>(left / kLeastWeights, 1, kMostAutomatic));
+  std::vector<sync::Fragment> fragments(1);
+  std::size_t taken = 0;
+  for (const std::size_t index : weights) {
+    const std::size_t size = variables[index].size;
+    if (taken > 0 && (taken + size / 2) * count > left) {
+      fragments.back().end = index;
+      fragments.push_back({index});
+      left -= std::exchange(taken, 0);
+      --count;
+    }
+    taken += size;
+  }
+  return fragments;
 }
 
 }  // namespace
@@ -112,6 +155,17 @@ double ElasticSettings::moving_rate(std::size_t trainers) const {
   return rate_rule == RateRule::kPaper ? paper : paper / static_cast<double>(communication_period);
 }
 
+std::array<float, 4> ElasticSettings::options_at(const sync::RunState& run) const {
+  std::array<float, 4> values{};
+  const std::vector<sync::Algorithm::Option>& declared = algorithm().options;
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    const auto given = options.find(declared[i].key);
+    values.at(i) =
+        static_cast<float>(given != options.end() ? given->second : declared[i].automatic(run));
+  }
+  return values;
+}
+
 sync::ParameterGroups ElasticSettings::groups(const std::vector<Variable>& variables,
                                               const std::vector<std::size_t>& tables,
                                               std::size_t trainers) const {
@@ -123,11 +177,10 @@ sync::ParameterGroups ElasticSettings::groups(const std::vector<Variable>& varia
     sync::ParameterGroup group{.method = {name, codec, static_cast<float>(moving_rate(trainers))},
                                .worker = chosen.worker_half(*sync::codecs().at(codec)),
                                .period = period};
-    for (std::size_t i = 0; i < chosen.options.size(); ++i) {
-      const sync::Algorithm::Option& option = chosen.options[i];
-      group.method.options.at(i) =
-          static_cast<float>(name == algorithm_name ? options.at(option.key) : option.fallback);
-    }
+    for (std::size_t i = 0; i < chosen.options.size(); ++i)
+      group.method.options.at(i) = static_cast<float>(chosen.options[i].fallback);
+    if (name == algorithm_name)
+      group.method.options = options_at({static_cast<double>(std::max<std::size_t>(trainers, 1))});
     return group;
   };
   const std::string& for_statistics = algorithm().for_statistics;
@@ -140,6 +193,13 @@ sync::ParameterGroups ElasticSettings::groups(const std::vector<Variable>& varia
     made[sync::kWeights].if_copy_is_stale =
         std::make_shared<sync::ParameterGroup>(group_under(algorithm_name, "fp32"));
   }
+  const sync::Codec& codec = *sync::codecs().at(wire);
+  const bool is_coarse = codec.packing() && kernels::cpu::has_few_bits(*codec.packing());
+  if (algorithm().has_clocked_rounds || (sends_changes() && is_coarse)) {
+    sync::ParameterGroup last = group_under(algorithm_name, is_coarse ? "int8" : wire);
+    last.worker = algorithm().worker_half(codec, true);
+    made[sync::kWeights].if_last = std::make_shared<sync::ParameterGroup>(last);
+  }
   for (std::size_t index = 0; index < variables.size(); ++index) {
     const Policy policy = variables[index].options.policy;
     if (policy == Policy::kFrozen || std::binary_search(tables.begin(), tables.end(), index))
@@ -147,6 +207,9 @@ sync::ParameterGroups ElasticSettings::groups(const std::vector<Variable>& varia
     made[policy == Policy::kAveraged ? sync::kStatistics : sync::kWeights].variables.push_back(
         index);
   }
+  if (algorithm().has_clocked_rounds)
+    made[sync::kWeights].fragments =
+        cut_fragments(variables, made[sync::kWeights].variables, fragments);
   return made;
 }
 

@@ -13,12 +13,13 @@ struct ElasticSettings {
   enum class RateRule { kGiven, kPaper, kTensorFlow };
 
   std::string algorithm_name = "easgd";
-  std::map<std::string, double> options;  ///< The algorithm's own.
+  std::map<std::string, double> options;  ///< The algorithm's own, but for those that are `auto`.
   std::string wire = "fp32";
   std::uint64_t communication_period = 10;
   /// Each worker finds its own period, and `communication_period` is only a guess for estimates.
   bool has_auto_period = false;
   std::optional<std::uint64_t> table_period;
+  std::optional<std::size_t> fragments;  ///< Unset for `auto`.
   RateRule rate_rule = RateRule::kGiven;
   double given_rate = 0.3;
   std::optional<double> rho = 0;  ///< Unset for TensorFlow's.
@@ -35,6 +36,8 @@ struct ElasticSettings {
   }
   /// `trainers` is 0 if their number is not known; a rule that needs it then throws InputError.
   double moving_rate(std::size_t trainers) const;
+  /// The algorithm's, in the order that it declares them.
+  std::array<float, 4> options_at(const sync::RunState& run) const;
   /// Sorts the variables into groups. `tables` are those of which only touched rows are exchanged.
   sync::ParameterGroups groups(const std::vector<Variable>& variables,
                                const std::vector<std::size_t>& tables, std::size_t trainers) const;

@@ -1,5 +1,7 @@
 #include "easgd/sync/transfer.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -10,6 +12,10 @@ namespace easgd::sync {
 
 using protocol::Operation;
 using protocol::Payload;
+
+std::uint64_t hash_of(std::span<const float> values) {
+  return XXH3_64bits(values.data(), values.size_bytes());
+}
 
 Chunker::Chunker(const Transfer& transfer, const Layout& layout, std::size_t shard,
                  bool copy_is_stale)
@@ -46,9 +52,14 @@ void Chunker::add_parts(const Piece& piece, const Variable& variable, std::size_
   }
   for (std::size_t group = 0; exchanges() && group < kGroupCount; ++group) {
     if (!transfer_.due[group] || !is_in(group)) continue;
+    if (group != kTables && !transfer_.fragment.contains(piece.variable)) continue;
     part.group = &(*transfer_.groups)[group];
-    if (copy_is_stale_ && part.group->if_copy_is_stale)
+    if (copy_is_stale_ && part.group->if_copy_is_stale) {
       part.group = part.group->if_copy_is_stale.get();
+    } else if (transfer_.is_last && part.group->if_last) {
+      part.group = part.group->if_last.get();
+    }
+    part.takes_options = group == kWeights;
     part.wire = part.group->wire();
   }
   if (exchanges() && part.group == nullptr) return;
@@ -134,6 +145,11 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   request.offset = part.offset + (part.table != nullptr ? 0 : chunk.first);
   request.count = static_cast<std::uint32_t>(chunk.count);
   if (part.group != nullptr) request.method = part.group->method;
+  if (part.takes_options)
+    request.method.options = transfer_.options.value_or(request.method.options);
+  if (exchanges() && part.group->worker.follows_moves) request.copy_hash = hash_of_copy(chunk);
+  request.is_last = transfer_.is_last;
+  request.pace = transfer_.pace;
   request.round = transfer_.round;
   request.run_step = transfer_.run_step;
   request.slot = part.slot;
@@ -184,12 +200,41 @@ Payload Chunker::payload_of(const Chunk& chunk) const {
   return words;
 }
 
+Payload Chunker::gather_copy(const Chunk& chunk) const {
+  Payload copy = Payload::allocate(chunk.count);
+  each_run(chunk, [&](const LocalRun& run, std::size_t at) {
+    std::copy_n(run.center_copy, run.count, copy.data + at);
+  });
+  return copy;
+}
+
+std::uint64_t Chunker::hash_of_copy(const Chunk& chunk) const {
+  const auto run = only_run(chunk);
+  return hash_of({run ? run->center_copy : gather_copy(chunk).data, chunk.count});
+}
+
+std::optional<Payload> Chunker::center_after(const Chunk& chunk,
+                                             const protocol::Reply& reply) const {
+  if (reply.moves == 0) return reply.payload;
+  const auto codec = codecs().find(reply.codec);
+  const std::size_t words = codec != codecs().end() ? codec->second->words(chunk.count) : 0;
+  if (words == 0 || reply.payload.size != words * reply.moves) return std::nullopt;
+  const Payload center = gather_copy(chunk);
+  for (std::size_t move = 0; move < reply.moves; ++move)
+    codec->second->decode(reply.payload.data + move * words, center.data, chunk.count, 1);
+  return center;
+}
+
 bool Chunker::absorb(const Chunk& chunk, const protocol::Reply& reply) const {
   if (!exchanges() && transfer_.operation != Operation::kPull) return true;
   const Part& part = parts_[chunk.part];
   const Codec* codec = part.wire.down;
-  if (reply.payload.size != codec->words(chunk.count)) return false;
   Payload words = reply.payload;
+  if (exchanges() && part.group->worker.follows_moves) {
+    words = center_after(chunk, reply).value_or(Payload());
+    codec = codecs().at("fp32");
+  }
+  if (words.size != codec->words(chunk.count)) return false;
   if (!codec->is_exact() && !only_run(chunk)) {  // Only floats can be cut anywhere.
     words = Payload::allocate(chunk.count);
     codec->decode(reply.payload.data, words.data, chunk.count, 0);

@@ -12,6 +12,15 @@ namespace easgd::sync {
 /// The period of a group that follows the speed of its exchanges.
 inline constexpr std::uint64_t kAutoPeriod = 0;
 
+/// The variables from `first` up to `end`, by their index.
+struct Fragment {
+  std::size_t first = 0;
+  std::size_t end = SIZE_MAX;
+
+  bool contains(std::size_t variable) const { return variable >= first && variable < end; }
+  bool is_whole() const { return first == 0 && end == SIZE_MAX; }
+};
+
 /// Variables that are exchanged alike.
 struct ParameterGroup {
   std::vector<std::size_t> variables;  ///< Rising.
@@ -22,8 +31,12 @@ struct ParameterGroup {
   std::uint64_t phase = 0;
   /// If set, it stands in at a shard whose center the worker's copy may no longer match.
   std::shared_ptr<const ParameterGroup> if_copy_is_stale;
+  /// If set, it stands in at a worker's last exchange, after which no residual would be sent.
+  std::shared_ptr<const ParameterGroup> if_last;
+  /// They take turns, each once a period. Those of the weights hold for the statistics too.
+  std::vector<Fragment> fragments{Fragment()};
 
-  Wire wire() const { return {*codecs().at(method.codec), worker.sends_changes}; }
+  Wire wire() const { return worker.wire(*codecs().at(method.codec)); }
 };
 
 enum Group : std::size_t { kWeights, kStatistics, kTables, kGroupCount };
@@ -50,7 +63,15 @@ struct Transfer {
   float usual_gap = 0;
   std::uint64_t base_round = 0;
   bool follows_partial = false;
+  bool is_last = false;
+  protocol::Pace pace;
+  Fragment fragment;  ///< What an exchange takes of the weights and the statistics.
+  /// In place of those of the weights' method.
+  std::optional<std::array<float, 4>> options;
 };
+
+/// Names a chunk of the center, bit for bit.
+std::uint64_t hash_of(std::span<const float> values);
 
 /// Cuts one shard's share of a transfer into requests, and applies their replies to memory.
 class Chunker {
@@ -86,7 +107,8 @@ class Chunker {
     float* values;  ///< The variable's start, or that of the first row's values.
     float* center_copy = nullptr;
     const ParameterGroup* group = nullptr;
-    Wire wire{*codecs().at("fp32"), false};
+    Wire wire;
+    bool takes_options = false;  ///< The transfer's.
     std::string slot;
     const TableRows* table = nullptr;
     std::vector<std::uint32_t> rows;
@@ -99,6 +121,12 @@ class Chunker {
   void each_run(const Chunk& chunk, const Visit& visit) const;
   std::optional<LocalRun> only_run(const Chunk& chunk) const;
   protocol::Payload payload_of(const Chunk& chunk) const;
+  /// The chunk's part of the worker's copy of the center, in memory of its own.
+  protocol::Payload gather_copy(const Chunk& chunk) const;
+  std::uint64_t hash_of_copy(const Chunk& chunk) const;
+  /// Nothing if the reply does not fit.
+  std::optional<protocol::Payload> center_after(const Chunk& chunk,
+                                                const protocol::Reply& reply) const;
   bool exchanges() const { return transfer_.operation == protocol::Operation::kExchange; }
 
   Transfer transfer_;

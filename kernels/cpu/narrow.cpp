@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/cpu/few_bits.h"
 #include "kernels/cpu/flat.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -20,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace easgd::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr std::size_t kBlockWords = 1 + kInt8Block / 4;
+constexpr std::size_t kBlockWords = 1 + kPackedBlock / 4;
 
 template <class D>
 HWY_INLINE auto load_bf16(D d, const float* words, std::size_t i) {
@@ -45,19 +46,13 @@ HWY_INLINE V store_bf16(D d, V values, float* words, std::size_t i) {
   return hn::BitCast(d, hn::ShiftLeft<16>(upper));
 }
 
-/// At least a 127th of `largest`, and of so few bits that its multiples are exact.
-float int8_scale(float largest) {
-  if (largest < 1e-30F) return 0;
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(largest / 127) + 0x100U) & ~0xffU);
-}
-
 /// `values` is aligned, and padded with zeros. A `sum` that is not null gains them as rounded.
 void pack_block(float* words, const float* values, std::size_t count, float* sum) {
   const hn::CappedTag<float, 16> whole;
   auto largest = hn::Zero(whole);
   for (std::size_t i = 0; i < count; i += hn::Lanes(whole))
     largest = hn::Max(largest, hn::Abs(hn::Load(whole, values + i)));
-  const float scale = int8_scale(hn::GetLane(hn::MaxOfLanes(whole, largest)));
+  const float scale = exact_scale(hn::GetLane(hn::MaxOfLanes(whole, largest)), 127);
   const float inverse = scale > 0 ? 1 / scale : 0;
   std::memcpy(words, &scale, sizeof scale);
   auto* multiples = reinterpret_cast<std::int8_t*>(words + 1);
@@ -75,7 +70,7 @@ void pack_block(float* words, const float* values, std::size_t count, float* sum
 /// All of the block is read before any is written, so `reply` may lie at or before `request`.
 void pull_block(float* center, const float* request, float* reply, float rate, std::size_t count,
                 bool moves_center) {
-  HWY_ALIGN std::array<float, kInt8Block> pulls{};
+  HWY_ALIGN std::array<float, kPackedBlock> pulls{};
   each_vector(0, count, [&](auto d, std::size_t i) HWY_ATTR {
     const auto gap = hn::Sub(load_bf16(d, request, i), hn::LoadU(d, center + i));
     hn::StoreU(hn::Mul(hn::Set(d, rate), gap), d, pulls.data() + i);
@@ -92,9 +87,9 @@ void pack_lanes(Packing packing, float* words, const float* values, std::size_t 
       store_bf16(d, hn::LoadU(d, values + i), words, i);
     });
   }
-  for (std::size_t first = 0; first < count; first += kInt8Block, words += kBlockWords) {
-    const std::size_t length = std::min(kInt8Block, count - first);
-    HWY_ALIGN std::array<float, kInt8Block> block{};
+  for (std::size_t first = 0; first < count; first += kPackedBlock, words += kBlockWords) {
+    const std::size_t length = std::min(kPackedBlock, count - first);
+    HWY_ALIGN std::array<float, kPackedBlock> block{};
     std::copy_n(values + first, length, block.data());
     pack_block(words, block.data(), length, nullptr);
     if (!all_within(block.data(), length, FLT_MAX)) *words = NAN;
@@ -128,9 +123,9 @@ void elastic_pull_packed_lanes(Packing packing, float* center, float* request, f
       if (moves_center) hn::StoreU(hn::Add(c, rounded), d, center + i);
     });
   }
-  for (std::size_t first = 0; first < count; first += kInt8Block) {
-    pull_block(center + first, request + first / 2, request + first / kInt8Block * kBlockWords,
-               rate, std::min(kInt8Block, count - first), moves_center);
+  for (std::size_t first = 0; first < count; first += kPackedBlock) {
+    pull_block(center + first, request + first / 2, request + first / kPackedBlock * kBlockWords,
+               rate, std::min(kPackedBlock, count - first), moves_center);
   }
 }
 
@@ -143,10 +138,10 @@ void unpack_lanes(Packing packing, float* to, const float* reply, float factor, 
     return each_vector(
         0, count, [=](auto d, std::size_t i) HWY_ATTR { put(d, load_bf16(d, reply, i), to + i); });
   }
-  for (std::size_t first = 0; first < count; first += kInt8Block, reply += kBlockWords) {
+  for (std::size_t first = 0; first < count; first += kPackedBlock, reply += kBlockWords) {
     const float scale = *reply;
     const auto* multiples = reinterpret_cast<const std::int8_t*>(reply + 1);
-    each_vector(0, std::min(kInt8Block, count - first), [=](auto d, std::size_t i) HWY_ATTR {
+    each_vector(0, std::min(kPackedBlock, count - first), [=](auto d, std::size_t i) HWY_ATTR {
       const auto bytes = hn::LoadU(hn::Rebind<std::int8_t, decltype(d)>(), multiples + i);
       const auto steps = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<decltype(d)>(), bytes));
       put(d, hn::Mul(steps, hn::Set(d, scale)), to + first + i);
@@ -166,17 +161,20 @@ HWY_EXPORT(elastic_pull_packed_lanes);
 HWY_EXPORT(unpack_lanes);
 
 void pack(Packing packing, float* words, const float* values, std::size_t count) {
+  if (has_few_bits(packing)) return pack_few_bits(packing, words, values, count);
   HWY_DYNAMIC_DISPATCH(pack_lanes)(packing, words, values, count);
 }
 
 void unpack(Packing packing, float* to, const float* words, float factor, std::size_t count) {
+  if (has_few_bits(packing)) return unpack_few_bits(packing, to, words, factor, count);
   HWY_DYNAMIC_DISPATCH(unpack_lanes)(packing, to, words, factor, count);
 }
 
 bool packed_within(Packing packing, const float* words, std::size_t count, float limit) {
+  if (has_few_bits(packing)) return few_bits_within(packing, words, count, limit);
   if (packing == Packing::kBf16)
     return HWY_DYNAMIC_DISPATCH(bf16_within_lanes)(words, count, limit);
-  for (std::size_t first = 0; first < count; first += kInt8Block) {
+  for (std::size_t first = 0; first < count; first += kPackedBlock) {
     if (!(127 * std::abs(words[packed_words(packing, first)]) <= limit)) return false;
   }
   return true;

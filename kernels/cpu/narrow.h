@@ -2,22 +2,9 @@
 
 // Floats packed into fewer bits. Each kernel runs on the calling thread.
 
-#include <cstddef>
+#include "kernels/packing.h"
 
 namespace easgd::kernels::cpu {
-
-/// How floats are packed into words of four bytes. The last word is padded with zeros.
-enum class Packing {
-  kBf16,  ///< The upper halves, rounded to the nearest.
-  kInt8,  ///< For each `kInt8Block` values, a float32 scale and then its signed multiples.
-};
-
-inline constexpr std::size_t kInt8Block = 256;
-
-constexpr std::size_t packed_words(Packing packing, std::size_t count) {
-  return packing == Packing::kBf16 ? (count + 1) / 2
-                                   : (count + 3) / 4 + (count + kInt8Block - 1) / kInt8Block;
-}
 
 /// What is not finite stays so.
 void pack(Packing packing, float* words, const float* values, std::size_t count);
@@ -26,8 +13,13 @@ void unpack(Packing packing, float* to, const float* words, float factor, std::s
 /// Like `all_within`, to the packing's precision.
 bool packed_within(Packing packing, const float* words, std::size_t count, float limit);
 
+constexpr bool has_few_bits(Packing packing) {
+  return packing == Packing::kInt4 || packing == Packing::kInt2;
+}
+
 /// In one pass, turns x in bf16 into d = moving_rate * (x - center) in `packing`. With
 /// `moves_center` the center gains that rounded d, which is just what the worker will lose.
+/// It is not for few bits.
 void elastic_pull_packed(Packing packing, float* center, float* words, float moving_rate,
                          std::size_t count, bool moves_center);
 

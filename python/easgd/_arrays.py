@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from easgd._job import JobOptions
-from easgd._native import InputError, Policy, VariableRegistry
+from easgd._native import InputError, VariableRegistry
 from easgd._replica import Arena, Replica, view
 from easgd._worker import EmbeddedWorker
 
@@ -38,7 +38,6 @@ class _ArrayReplica(Replica):
         super().__init__(registry)
         self._arrays = arrays
         self._all = registry.variables
-        self._exchanged = [each for each in self._all if each.policy is not Policy.FROZEN]
         self._on_reset = on_reset
 
     def fetch_weights(self) -> None:
@@ -49,12 +48,14 @@ class _ArrayReplica(Replica):
         for variable in self._all:
             self._arrays[variable.name][...] = view(self.weights, variable)
 
-    def take_snapshot(self) -> None:
-        for variable in self._exchanged:
+    def take_snapshot(self, fragment: range) -> None:
+        for index in self.exchanged_in(fragment):
+            variable = self._all[index]
             view(self.staging, variable)[...] = self._arrays[variable.name]
 
-    def subtract_staging(self) -> None:
-        for variable in self._exchanged:
+    def subtract_staging(self, fragment: range) -> None:
+        for index in self.exchanged_in(fragment):
+            variable = self._all[index]
             self._arrays[variable.name][...] -= view(self.staging, variable)
 
     def reset_state(self) -> None:

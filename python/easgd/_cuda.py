@@ -118,25 +118,31 @@ class GpuStaging:
     def __init__(self, gpu: torch.device, runs: Iterable[Sequence[Variable]], host: Arena) -> None:
         """Each run is of variables that follow one another in the arena."""
         self.views: dict[str, torch.Tensor] = {}
-        self._chunks: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._runs: list[tuple[int, torch.Tensor]] = []
+        self._host = torch.from_numpy(host)
         self._side = SideStream(gpu)
         for run in runs:
             begin, end = span_of(run)
             on_gpu = torch.zeros(end - begin, dtype=torch.float32, device=gpu)
-            on_host = torch.from_numpy(host[begin:end])
-            self._chunks += zip(
-                on_gpu.split(CHUNK_FLOATS), on_host.split(CHUNK_FLOATS), strict=True
-            )
+            self._runs.append((begin, on_gpu))
             for each in run:
                 part = on_gpu.narrow(0, each.offset - begin, each.size)
                 self.views[each.name] = part.view(each.shape)
 
-    def download(self) -> None:
-        self._side.follow_current_stream()
-        self._side.copy((on_host, on_gpu) for on_gpu, on_host in self._chunks)
+    def _chunks(self, span: Span) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Of that part of the arena, on the GPU and on the host."""
+        for offset, on_gpu in self._runs:
+            end = min(span[1], offset + on_gpu.numel())
+            for begin in range(max(span[0], offset), end, CHUNK_FLOATS):
+                size = min(CHUNK_FLOATS, end - begin)
+                yield on_gpu.narrow(0, begin - offset, size), self._host.narrow(0, begin, size)
 
-    def upload(self) -> None:
-        self._side.copy(self._chunks)
+    def download(self, span: Span) -> None:
+        self._side.follow_current_stream()
+        self._side.copy((on_host, on_gpu) for on_gpu, on_host in self._chunks(span))
+
+    def upload(self, span: Span) -> None:
+        self._side.copy(self._chunks(span))
 
     def arrived(self, wait: bool) -> bool:
         return self._side.arrived(wait)

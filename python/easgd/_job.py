@@ -21,6 +21,7 @@ class JobOptions(TypedDict, total=False):
     moving_rate: float | str
     algorithm: str
     overlap: bool
+    wire: str
     steps: int
     batch_size: int
     run_dir: str | os.PathLike[str]
@@ -36,6 +37,7 @@ _KEYS = {
     "moving_rate": "elastic.moving_rate",
     "algorithm": "elastic.algorithm",
     "overlap": "elastic.overlap",
+    "wire": "elastic.wire",
     "steps": "train.steps",
     "batch_size": "train.batch_size",
     "run_dir": "run_dir",

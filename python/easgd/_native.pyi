@@ -78,6 +78,7 @@ class Session:
     steps: int
     exchanges: int
     job_steps: int
+    progress: float
     def __init__(
         self, job: Job, variables: VariableRegistry, replica: Replica, threads: int, /
     ) -> None: ...

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from easgd._native import Variable, VariableRegistry
+from easgd._native import Policy, Variable, VariableRegistry
 
 Arena = npt.NDArray[np.float32]
 
@@ -40,10 +40,17 @@ class Replica(ABC):
 
     def __init__(self, registry: VariableRegistry) -> None:
         self.registry = registry
+        self._unfrozen = [
+            i for i, each in enumerate(registry.variables) if each.policy is not Policy.FROZEN
+        ]
         self.weights = self.new_arena()
         self.staging = self.new_arena()
         self.threads = 1
         """That a step uses on the CPU; 0 if it runs on a GPU."""
+
+    def exchanged_in(self, fragment: range) -> list[int]:
+        """A fragment is a range of the registry's variables. These are not frozen."""
+        return [index for index in self._unfrozen if index in fragment]
 
     def new_arena(self) -> Arena:
         return np.zeros(self.registry.arena_size, np.float32)
@@ -57,11 +64,11 @@ class Replica(ABC):
         """Copies `weights` into every variable."""
 
     @abstractmethod
-    def take_snapshot(self) -> None:
-        """Starts to copy the variables that are not frozen into `staging`."""
+    def take_snapshot(self, fragment: range) -> None:
+        """Starts to copy the fragment's variables that are not frozen into `staging`."""
 
-    def store_staging(self) -> None:  # noqa: B027
-        """Starts to send `staging` to where `subtract_staging` reads it."""
+    def store_staging(self, fragment: range) -> None:  # noqa: B027
+        """Starts to send its part of `staging` to where `subtract_staging` reads it."""
 
     def staging_arrived(self, wait: bool) -> bool:
         """Whether the last snapshot, or what `store_staging` sent, is complete."""
@@ -76,8 +83,8 @@ class Replica(ABC):
         return ()
 
     @abstractmethod
-    def subtract_staging(self) -> None:
-        """From the variables that are not frozen."""
+    def subtract_staging(self, fragment: range) -> None:
+        """From the fragment's variables that are not frozen."""
 
     @abstractmethod
     def reset_state(self) -> None:

@@ -12,6 +12,7 @@ from torch import nn
 
 from easgd import _cuda
 from easgd._native import Error, InputError, Policy, Variable, VariableRegistry
+from easgd._optimizers import JointOptimizer
 from easgd._replica import Arena, Losses, Replica, Timer, view
 
 _WEIGHT_LIMIT = 1e12
@@ -96,8 +97,8 @@ class TensorReplica(Replica):
                 entry.remainder = torch.zeros_like(tensor, dtype=torch.float32)
             self.entries.append(entry)
         super().__init__(registry)
-        self._optimizer = optimizer
-        self._starts_empty = not optimizer.state
+        self._optimizers = optimizer.parts if isinstance(optimizer, JointOptimizer) else [optimizer]
+        self._starting_empty = [each for each in self._optimizers if not each.state]
         self._exchanged = [
             each for each in self.entries if each.variable.policy is not Policy.FROZEN
         ]
@@ -111,7 +112,7 @@ class TensorReplica(Replica):
         on_gpus = {name: part for gpu in self._gpus.values() for name, part in gpu.views.items()}
         self._staged = [
             on_gpus.get(each.variable.name, torch.from_numpy(view(self.staging, each.variable)))
-            for each in self._exchanged
+            for each in self.entries
         ]
         self.threads = torch.get_num_threads() if self._exchanged[0].device.type == "cpu" else 0
 
@@ -165,23 +166,29 @@ class TensorReplica(Replica):
         exact.sub_(entry.tensor().copy_(exact))
 
     @torch.no_grad()
-    def take_snapshot(self) -> None:
+    def take_snapshot(self, fragment: range) -> None:
         for entry in self._frozen:
             if entry.tensor().requires_grad:
                 raise Error(
                     f"{entry.variable.name} was frozen when the optimizer was wrapped, so it is "
                     "not exchanged; to unfreeze it later, pass trade_frozen=True"
                 )
-        for entry, staged in zip(self._exchanged, self._staged, strict=True):
+        for index in self.exchanged_in(fragment):
+            entry, staged = self.entries[index], self._staged[index]
             staged.copy_(entry.tensor())
             if entry.remainder is not None:
                 staged.add_(entry.remainder.to(staged.device))
         for gpu in self._gpus.values():
-            gpu.download()
+            gpu.download(self._span_of(fragment))
 
-    def store_staging(self) -> None:
+    def store_staging(self, fragment: range) -> None:
         for gpu in self._gpus.values():
-            gpu.upload()
+            gpu.upload(self._span_of(fragment))
+
+    def _span_of(self, fragment: range) -> _cuda.Span:
+        return _cuda.span_of(
+            [each.variable for each in self.entries[fragment.start : fragment.stop]]
+        )
 
     def staging_arrived(self, wait: bool) -> bool:
         return all(gpu.arrived(wait) for gpu in self._gpus.values())
@@ -204,8 +211,9 @@ class TensorReplica(Replica):
             yield from each.take(wait)
 
     @torch.no_grad()
-    def subtract_staging(self) -> None:
-        for entry, staged in zip(self._exchanged, self._staged, strict=True):
+    def subtract_staging(self, fragment: range) -> None:
+        for index in self.exchanged_in(fragment):
+            entry, staged = self.entries[index], self._staged[index]
             pull = staged.to(entry.device)
             if entry.remainder is None:
                 entry.tensor().sub_(pull)
@@ -215,9 +223,9 @@ class TensorReplica(Replica):
     def reset_state(self) -> None:
         for each in self._late_losses.values():
             each.forget()  # They are of the weights that diverged.
-        if self._starts_empty:
-            self._optimizer.state.clear()
-        for state in self._optimizer.state.values():
+        for optimizer in self._starting_empty:
+            optimizer.state.clear()
+        for state in (own for each in self._optimizers for own in each.state.values()):
             for value in state.values():
                 if isinstance(value, torch.Tensor):
                     value.zero_()

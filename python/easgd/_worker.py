@@ -73,6 +73,11 @@ class EmbeddedWorker:
         return self._session.job_steps
 
     @property
+    def progress(self) -> float:
+        """The share of the budget that all workers have done, for a schedule. 0 without `steps`."""
+        return self._session.progress
+
+    @property
     def exchanges(self) -> int:
         return self._session.exchanges
 

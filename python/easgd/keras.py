@@ -45,7 +45,6 @@ class _KerasReplica(Replica):
             )
             self._all.append((weight, registry.get_variable(name, list(weight.shape), policy)))
         super().__init__(registry)
-        self._exchanged = [pair for pair in self._all if pair[1].policy is not Policy.FROZEN]
 
     def _synchronize(self) -> Any:
         """Under JAX, asking a callback for its model brings the variables up to date."""
@@ -67,14 +66,16 @@ class _KerasReplica(Replica):
         for weight, variable in self._all:
             weight.assign(view(arena, variable).copy())
 
-    def take_snapshot(self) -> None:
+    def take_snapshot(self, fragment: range) -> None:
         self._synchronize()
-        for weight, variable in self._exchanged:
+        for index in self.exchanged_in(fragment):
+            weight, variable = self._all[index]
             view(self.staging, variable)[...] = keras.ops.convert_to_numpy(weight)
 
-    def subtract_staging(self) -> None:
+    def subtract_staging(self, fragment: range) -> None:
         self._synchronize()
-        for weight, variable in self._exchanged:
+        for index in self.exchanged_in(fragment):
+            weight, variable = self._all[index]
             weight.assign_sub(view(self.staging, variable).astype(weight.dtype))
 
     def reset_state(self) -> None:

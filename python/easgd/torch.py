@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsFloat
 
@@ -12,6 +12,7 @@ from torch import nn
 
 from easgd._job import JobOptions
 from easgd._native import Error, InputError
+from easgd._optimizers import JointOptimizer
 from easgd._tensors import TensorReplica
 from easgd._worker import EmbeddedWorker
 
@@ -26,7 +27,7 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
 
     Making it joins the job and gives the model the center's weights, so move and load the model
     first. Parameters that need no gradient are not exchanged, unless `trade_frozen` is set. Groups,
-    state and hooks are `optimizer`'s own.
+    state and hooks are `optimizer`'s own. A list of optimizers steps as one, with all their groups.
     """
 
     # A gradient scaler would otherwise leave its work to this object, which has no fused kernel.
@@ -34,20 +35,22 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
 
     def __init__(
         self,
-        optimizer: torch.optim.Optimizer,
+        optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
         model: nn.Module,
         *,
         trade_frozen: bool = False,
         **options: Unpack[JobOptions],
     ) -> None:
-        if not isinstance(optimizer, torch.optim.Optimizer) or not isinstance(model, nn.Module):
+        parts = optimizer if isinstance(optimizer, (list, tuple)) and optimizer else [optimizer]
+        are_optimizers = all(isinstance(each, torch.optim.Optimizer) for each in parts)
+        if not are_optimizers or not isinstance(model, nn.Module):
             raise TypeError("write ElasticAverageOptimizer(optimizer, model, ...)")
-        if isinstance(optimizer, ElasticAverageOptimizer):
+        if any(isinstance(each, ElasticAverageOptimizer) for each in parts):
             raise InputError("that optimizer is wrapped already")
-        self.optimizer = optimizer
+        self.optimizer = parts[0] if len(parts) == 1 else JointOptimizer(parts)
         self._model = model = getattr(model, "_orig_mod", model)  # Behind torch.compile.
         self._shows_center = False
-        self._tensors = TensorReplica(model, optimizer, trade_frozen)
+        self._tensors = TensorReplica(model, self.optimizer, trade_frozen)
         EmbeddedWorker.__init__(self, self._tensors, options)
 
     def __getattr__(self, name: str) -> Any:

@@ -50,6 +50,12 @@ void LentReplica::call(const char* method) const {
   replica_.attr(method)();
 }
 
+void LentReplica::call(const char* method, sync::Fragment fragment) const {
+  const nb::gil_scoped_acquire gil;
+  const nb::object range = nb::module_::import_("builtins").attr("range");
+  replica_.attr(method)(range(fragment.first, fragment.end));
+}
+
 std::unique_ptr<kernels::Timer> LentReplica::make_timer() const {
   const nb::gil_scoped_acquire gil;
   nb::object timer = replica_.attr("make_timer")();
@@ -66,8 +72,8 @@ void LentReplica::add_loss(double loss, double accuracy, std::uint64_t samples) 
 void LentReplica::pass(const worker::StepPlan& plan) {
   if (plan.apply.none() && plan.snapshot.none()) return;
   const trace::Span span(trace::Track::kSteps, "update");
-  if (plan.apply.any()) call("subtract_staging");
-  if (plan.snapshot.any()) call("take_snapshot");
+  if (plan.apply.any()) call("subtract_staging", plan.applied);
+  if (plan.snapshot.any()) call("take_snapshot", plan.snapshotted);
 }
 
 void LentReplica::store_weights() {

@@ -33,13 +33,14 @@ class LentReplica final : public worker::Replica {
   void fetch_weights() override { call("fetch_weights"); }
   void store_weights() override;
   bool staging_arrived(sync::GroupSet groups, bool wait) override;
-  void store_staging(const sync::Transfer& /*exchange*/, bool /*whole*/) override {
-    call("store_staging");
+  void store_staging(const sync::Transfer& exchange, bool /*whole*/) override {
+    call("store_staging", exchange.fragment);
   }
   void reset_state() override { call("reset_state"); }
 
  private:
   void call(const char* method) const;
+  void call(const char* method, sync::Fragment fragment) const;
   std::unique_ptr<kernels::Timer> make_timer() const;
 
   nanobind::object replica_;

@@ -141,6 +141,7 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("is_chief", [](Session& self) { return self.embedded().is_chief(); })
       .def_prop_ro("steps", [](Session& self) { return self.embedded().own_work().steps; })
       .def_prop_ro("exchanges", [](Session& self) { return self.embedded().own_work().exchanges; })
+      .def_prop_ro("progress", [](Session& self) { return self.embedded().progress(); })
       .def_prop_ro("job_steps", [](Session& self) { return self.embedded().job_work().steps; });
 }
 

@@ -45,10 +45,14 @@ void SimNetwork::resume_shard(std::size_t index) {
 void SimNetwork::disconnect(const Endpoint& endpoint) {
   for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
     shards_[shard].disconnect(std::to_string(endpoint.index));
-    ps::ShardEffects effects;
-    if (!stopped_[shard]) shards_[shard].tick(now_, effects);
-    carry_out(shard, effects);
+    if (!stopped_[shard]) tick_shard(shard);
   }
+}
+
+void SimNetwork::tick_shard(std::size_t shard) {
+  ps::ShardEffects effects;
+  shards_[shard].tick(now_, effects);
+  carry_out(shard, effects);
 }
 
 void SimNetwork::carry_out(std::size_t shard, ps::ShardEffects& effects) {
@@ -158,12 +162,19 @@ void SimNetwork::step() {
       link = is_link ? std::optional(shard) : std::nullopt;
     }
   }
+  std::optional<std::size_t> ticking;
+  for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
+    if (stopped_[shard] || shards_[shard].next_deadline() >= due) continue;
+    due = shards_[shard].next_deadline();
+    ticking = shard;
+  }
   if (!packets_.empty() && packets_.begin()->first <= due) {
     auto first = packets_.extract(packets_.begin());
     now_ = std::max(now_, first.key());
     return deliver(std::move(first.mapped()));
   }
   now_ = std::max(now_, due);
+  if (ticking) return tick_shard(*ticking);
   if (next != nullptr) link ? tick(next->index, *link) : next->act();
 }
 

@@ -90,6 +90,7 @@ class SimNetwork {
   void send(std::size_t endpoint, std::size_t shard, bool to_shard, protocol::Message message);
   void carry_out(std::size_t shard, ps::ShardEffects& effects);
   void tick(std::size_t endpoint, std::size_t shard);
+  void tick_shard(std::size_t shard);
   void deliver(Packet packet);
 
   ps::ShardOptions shard_options_;

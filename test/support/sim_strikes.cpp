@@ -18,12 +18,13 @@ SimJobOptions drawn_job(Random& random) {
   const auto one_of = [&](const auto& registry) {
     return std::next(registry.begin(), static_cast<int>(random.below(registry.size())))->first;
   };
+  const std::string algorithm = one_of(sync::algorithms());
   SimJobOptions options{
       .shards = static_cast<std::uint32_t>(1 + random.below(3)),
       .workers = static_cast<std::uint32_t>(1 + random.below(random.below(8) == 0 ? 6 : 3)),
-      .settings = {"elastic.algorithm=" + one_of(sync::algorithms()),
-                   "elastic.wire=" + one_of(sync::codecs()), "elastic.outer_momentum=0.5",
-                   "elastic.momentum=0.5", "elastic.communication_period=4",
+      .settings = {"elastic.algorithm=" + algorithm, "elastic.wire=" + one_of(sync::codecs()),
+                   "elastic.outer_momentum=0.5", "elastic.momentum=0.5",
+                   "elastic.communication_period=4",
                    "network={lease_seconds: 3, timeout_seconds: 60}", "train.batch_size=2"},
       .faults = {random.uniform(0, 0.15), random.uniform(0, 0.15), 1ms * (1 + random.below(60))},
       .seed = random.next()};
@@ -31,7 +32,11 @@ SimJobOptions drawn_job(Random& random) {
        {"elastic.overlap=false", "elastic.table_period=3", "elastic.sparse=false"}) {
     if (random.below(3) == 0) options.settings.emplace_back(setting);
   }
-  if (random.below(8) == 0) options.settings.emplace_back("train.deterministic=true");
+  if (sync::algorithms().at(algorithm).has_clocked_rounds) {
+    options.settings.push_back(fmt::format("elastic.fragments={}", 1 + random.below(3)));
+  } else if (random.below(8) == 0) {
+    options.settings.emplace_back("train.deterministic=true");
+  }
   SimData& data = options.data;
   const std::uint64_t kind = random.below(5);
   if (kind == 0) {

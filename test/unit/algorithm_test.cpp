@@ -98,6 +98,7 @@ TEST_CASE("every algorithm follows its equations", "[algorithms][threads]") {
   REQUIRE(sync::algorithms().contains("delayed_nesterov"));
   for (const auto& entry : sync::algorithms()) {
     const std::string& algorithm = entry.first;
+    if (entry.second.has_clocked_rounds) continue;  // They are in clocked_rounds_test.cpp.
     CAPTURE(algorithm);
     Equations expected;
     for (int step = 1; step <= kSteps; ++step) {

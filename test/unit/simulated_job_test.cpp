@@ -28,12 +28,14 @@ void check_finished(SimJob& job, std::uint64_t steps) {
 TEST_CASE("every algorithm finishes and learns on every wire", "[simulation]") {
   for (const auto& algorithm : sync::algorithms()) {
     std::vector<float> exact;
-    for (const std::string wire : {"fp32", "bf16", "int8"}) {
+    for (const std::string wire : {"fp32", "bf16", "int8", "int4", "int2"}) {
       CAPTURE(algorithm.first, wire);
       SimJob job({.shards = 2,
                   .workers = 3,
                   .settings = {"elastic.algorithm=" + algorithm.first, "elastic.wire=" + wire,
-                               "train.deterministic=true", "train.steps=300"},
+                               algorithm.second.has_clocked_rounds ? "elastic.fragments=2"
+                                                                   : "train.deterministic=true",
+                               "train.steps=300"},
                   .faults = {0.1, 0.1, 5ms}});
       check_finished(job, 300);
       for (std::size_t rank = 0; rank < 3; ++rank)

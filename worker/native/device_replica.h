@@ -53,7 +53,9 @@ class DeviceReplica {
   void measure_norm();
   void update(const StepTime& time, kernels::ElasticPass elastic,
               std::span<const GradientRows> rows);
-  void pass(kernels::ElasticPass elastic) { pipeline_->pass(*device_, memory_, elastic); }
+  void pass(kernels::ElasticPass elastic, sync::Fragment fragment = {}) {
+    pipeline_->pass(*device_, memory_, elastic, fragment);
+  }
   void reset_measures();
   /// The latest that have reached the host; with `wait`, those of every step.
   const Measures& measures(bool wait);

@@ -112,11 +112,19 @@ void NativeReplica::sort_uses() {
 template <class Move>
 void NativeReplica::carry_out(const StepPlan& plan, const Move& move) {
   const bool applies = plan.apply[sync::kWeights];
-  if (applies) hand_out_staging();
+  if (applies) hand_out_staging(plan.applied);
   if (plan.apply[sync::kTables]) rows_.apply();
-  for (DeviceReplica& part : parts_)
-    move(part, {applies, plan.snapshot[sync::kWeights] && &part == &parts_.front()});
-  send_snapshot(plan.snapshot);
+  for (DeviceReplica& part : parts_) {
+    const bool snapshots = plan.snapshot[sync::kWeights] && &part == &parts_.front();
+    if (plan.applied.is_whole() && plan.snapshotted.is_whole()) {
+      move(part, {applies, snapshots});
+      continue;
+    }
+    move(part, {});
+    part.pass({.apply = applies}, plan.applied);
+    part.pass({.snapshot = snapshots}, plan.snapshotted);
+  }
+  send_snapshot(plan.snapshot, plan.snapshotted);
 }
 
 void NativeReplica::step(const StepPlan& plan, std::span<const GradientRows> rows) {
@@ -131,7 +139,7 @@ void NativeReplica::pass(const StepPlan& plan) {
   carry_out(plan, [](DeviceReplica& part, kernels::ElasticPass elastic) { part.pass(elastic); });
 }
 
-void NativeReplica::send_snapshot(sync::GroupSet groups) {
+void NativeReplica::send_snapshot(sync::GroupSet groups, sync::Fragment fragment) {
   if (groups[sync::kTables] && rows_event_) {
     rows_.snapshot();
     rows_event_->record(Stream::kCompute);
@@ -142,8 +150,9 @@ void NativeReplica::send_snapshot(sync::GroupSet groups) {
   if (!groups[sync::kWeights]) return;
   staging_event_->record(Stream::kCompute);
   staging_event_->precede(Stream::kExchange);
-  for (const auto [begin, end] : pipeline_->exchanged())
+  pipeline_->each_exchanged(fragment, [&](std::size_t begin, std::size_t end) {
     parts_.front().staging().download(Stream::kExchange, begin, end);
+  });
   staging_event_->record(Stream::kExchange);
 }
 
@@ -163,8 +172,9 @@ void NativeReplica::store_staging(const sync::Transfer& exchange, bool whole) {
     rows_event_->record(Stream::kExchange);
   }
   if (!exchange.due[sync::kWeights]) return;
-  for (const auto [begin, end] : pipeline_->exchanged())
+  pipeline_->each_exchanged(exchange.fragment, [&](std::size_t begin, std::size_t end) {
     parts_.front().staging().upload(Stream::kExchange, begin, end);
+  });
   if (next_center_copy_.data() != nullptr) {
     device().copy(next_center_copy_.data(), center_copy_.data(), arena_size_ * sizeof(float),
                   Stream::kExchange);
@@ -172,9 +182,10 @@ void NativeReplica::store_staging(const sync::Transfer& exchange, bool whole) {
   staging_event_->record(Stream::kExchange);
 }
 
-void NativeReplica::hand_out_staging() {
-  for (const auto [begin, end] : pipeline_->exchanged())
+void NativeReplica::hand_out_staging(sync::Fragment fragment) {
+  pipeline_->each_exchanged(fragment, [&](std::size_t begin, std::size_t end) {
     broadcast(shifted(staging_, begin), end - begin);
+  });
   hand_out_center_copy(next_center_copy_.data() != nullptr ? next_center_copy_.data()
                                                            : center_copy_.data());
 }

@@ -89,9 +89,9 @@ class NativeReplica final : public Replica {
   void sort_uses();
   template <class Move>
   void carry_out(const StepPlan& plan, const Move& move);
-  void hand_out_staging();
+  void hand_out_staging(sync::Fragment fragment);
   void hand_out_center_copy(const float* from);
-  void send_snapshot(sync::GroupSet groups);
+  void send_snapshot(sync::GroupSet groups, sync::Fragment fragment);
   void synchronize();
 
   DeviceGroup group_;

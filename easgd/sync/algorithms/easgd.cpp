@@ -7,15 +7,18 @@
 
 #include "easgd/sync/algorithm.h"
 #include "kernels/cpu/flat.h"
+#include "kernels/cpu/narrow.h"
 
 namespace easgd::sync {
 namespace {
 
 void reply_with_pull(const CenterChunk& chunk, Contribution& each, bool moves_center) {
   const float rate = chunk.method.moving_rate;
-  if (const auto packing = each.reply_codec().packing())
-    return elastic_pull_packed(*packing, chunk.center, each.words(), rate, chunk.count,
-                               moves_center);
+  if (const auto packing = each.reply_codec().packing();
+      packing && !kernels::cpu::has_few_bits(*packing)) {
+    return kernels::cpu::elastic_pull_packed(*packing, chunk.center, each.words(), rate,
+                                             chunk.count, moves_center);
+  }
   if (each.reply_codec().is_exact() && moves_center)
     return kernels::cpu::elastic_pull(chunk.center, each.words(), rate, chunk.count);
   kernels::cpu::mix(each.values(), rate, chunk.center, -rate, chunk.count);

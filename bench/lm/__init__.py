@@ -1,0 +1,1 @@
+"""The language-model benchmark. See `python -m lm --help`."""

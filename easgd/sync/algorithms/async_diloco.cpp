@@ -1,0 +1,52 @@
+// DiLoCo in rounds that the clock closes. With w a worker's share of the samples, and k its copy of
+// the center:
+//
+//     g = the sum of w * (x - k);  m = outer_momentum * m + g
+//     c += outer_learning_rate * (g + outer_momentum * m);  x = c
+//
+// That is linear in g, so a late change is added as if its round had had it.
+
+#include <algorithm>
+#include <cmath>
+
+#include "easgd/sync/algorithm.h"
+#include "kernels/cpu/flat.h"
+
+namespace easgd::sync {
+namespace {
+
+enum AsyncDilocoOption { kAsyncRate, kAsyncMomentum };
+
+void take_clocked_step(const CenterChunk& chunk) {
+  using kernels::cpu::mix;
+  const float rate = chunk.method.options[kAsyncRate];
+  const float momentum = chunk.method.options[kAsyncMomentum];
+  const protocol::Payload sum = protocol::Payload::allocate(chunk.count);
+  std::fill_n(sum.data, chunk.count, 0.0F);
+  for (const Contribution& each : chunk.contributions) each.add_share_to(sum.data);
+  float* velocity = chunk.slots[0];
+  mix(velocity, chunk.is_late ? 1 : momentum, sum.data, 1, chunk.count);
+  mix(chunk.center, 1, sum.data, rate * (chunk.is_late ? 1 + momentum : 1), chunk.count);
+  if (!chunk.is_late) mix(chunk.center, 1, velocity, rate * momentum, chunk.count);
+}
+
+double automatic_momentum(const RunState& run) {
+  if (run.progress >= 1) return 0;
+  return 1 - 1 / std::min(std::sqrt(run.workers), 2.0);
+}
+
+}  // namespace
+
+void add_async_diloco(Algorithms& all) {
+  all["async_diloco"] = {
+      .options = {{"outer_learning_rate", {1e-6, 10}, 1, [](const RunState&) { return 1.0; }},
+                  {"outer_momentum", {0, 0.9999}, 0.5, automatic_momentum}},
+      .has_clocked_rounds = true,
+      .for_statistics = "easgd",
+      .slots = {"outer_velocity"},
+      .state_decay = [](const protocol::Method& m) -> double { return m.options[kAsyncMomentum]; },
+      .worker = kFollowMoves,
+      .serve = take_clocked_step};
+}
+
+}  // namespace easgd::sync
