@@ -24,7 +24,9 @@ def figures(command: Command) -> Any:
     return json.loads(done.stdout[done.stdout.rindex("{") :])
 
 
-def show(title: str, samples: dict[str, list[float]], unit: str, digits: int = 2) -> dict[str, float]:
+def show(
+    title: str, samples: dict[str, list[float]], unit: str, digits: int = 2
+) -> dict[str, float]:
     """Gives each rival's median."""
     print(title)
     medians = {name: statistics.median(each) for name, each in samples.items()}

@@ -10,7 +10,8 @@ easgd_library(easgd_core
     optimizers/pipeline.cpp optimizers/fused_optimizer.cpp optimizers/schedule.cpp
     storage/array_file.cpp storage/file_order.cpp storage/numpy_file.cpp storage/tfrecord.cpp
     client/elastic_client.cpp client/shard_link.cpp client/turn.cpp
-    sync/algorithm.cpp sync/codec.cpp sync/table_rows.cpp sync/transfer.cpp ${algorithm_files}
+    sync/algorithm.cpp sync/codec.cpp sync/packed_changes.cpp sync/table_rows.cpp sync/transfer.cpp
+    ${algorithm_files}
     passes/data_cut.cpp passes/interval_set.cpp protocol/messages.cpp protocol/wire.cpp
     transport/connections.cpp transport/core_sharing.cpp transport/emulated_link.cpp
     transport/frames.cpp transport/listener.cpp transport/shared_slots.cpp

@@ -25,6 +25,6 @@ endif()
 if(EASGD_BUILD_TESTS)
   easgd_library(easgd_reference
     SOURCES reference/flat.cpp reference/layers.cpp reference/losses.cpp
-            reference/reference_device.cpp
+            reference/packing.cpp reference/reference_device.cpp
     USES easgd_cpu)
 endif()

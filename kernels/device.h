@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernels/layer.h"
+#include "kernels/packing.h"
 #include "kernels/samples.h"
 #include "kernels/timer.h"
 #include "kernels/update.h"
@@ -73,6 +74,7 @@ class Device {
   virtual void condition(const GradientPass& pass) = 0;
   virtual void update(const Update& update) = 0;
   virtual void gather(const Gather& gather) = 0;
+  virtual void pack_change(const PackChange& job) = 0;
   /// *sum += Σ values², the same every time.
   virtual void add_squares(const float* values, std::size_t count, double* sum) = 0;
   virtual std::unique_ptr<Layer> make_layer(const LayerShape& shape) = 0;

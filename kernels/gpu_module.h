@@ -49,7 +49,7 @@ class GpuModule {
 };
 
 /// Raise it with any change to these interfaces, so that a stale module is refused.
-inline constexpr int kGpuModuleVersion = 5;
+inline constexpr int kGpuModuleVersion = 6;
 
 /// Loads the module once: the one that EASGD_CUDA_MODULE names, or else `libeasgd_cuda.so` beside
 /// this library. If it cannot, the result has no GPUs and its survey says why.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 
 namespace easgd::kernels {
 
@@ -21,9 +24,33 @@ enum class Packing {
 inline constexpr std::size_t kPackedBlock = 256;
 
 /// The two sizes of `kInt2` are the means of the values below and above a threshold. That starts at
-/// this many times the mean size, and moves halfway between them after each of some passes.
-inline constexpr float kFirstInt2Threshold = 1.25F;
+/// this share of the largest size, and moves halfway between them after each of some passes. From
+/// the mean size it would leave large values behind, whose residuals then grow round by round.
+inline constexpr float kFirstInt2Threshold = 0.375F;
 inline constexpr int kInt2Passes = 2;
+
+constexpr bool has_few_bits(Packing packing) {
+  return packing == Packing::kInt4 || packing == Packing::kInt2;
+}
+
+/// A smaller scale or size counts as 0, so that none is denormal.
+inline constexpr float kLeastScale = 1e-30F;
+
+/// At least `largest` / `steps`, and of so few bits that its multiples are exact.
+constexpr float exact_scale(float largest, float steps) {
+  if (largest < kLeastScale) return 0;
+  if (!(largest <= std::numeric_limits<float>::max())) return largest;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(largest / steps) + 0x100U) & ~0xffU);
+}
+
+/// The first word of a block in `kInt2`. Both sizes are NaN if the `largest` is.
+constexpr std::uint32_t int2_sizes(float small, float large, float largest) {
+  if (!(largest <= std::numeric_limits<float>::max())) return 0x7fc07fc0U;
+  const auto bf16 = [](float size) {
+    return size < kLeastScale ? 0 : (std::bit_cast<std::uint32_t>(size) + 0x8000U) >> 16U;
+  };
+  return bf16(large) << 16U | bf16(small);
+}
 
 constexpr std::size_t packed_words(Packing packing, std::size_t count) {
   const std::size_t blocks = (count + kPackedBlock - 1) / kPackedBlock;
@@ -39,5 +66,15 @@ constexpr std::size_t packed_words(Packing packing, std::size_t count) {
   }
   return blocks * (1 + kPackedBlock / 16);
 }
+
+/// words = values - base, in few bits; then base gains that, as it was rounded. Every pointer is to
+/// device memory.
+struct PackChange {
+  Packing packing = Packing::kInt2;
+  std::size_t count = 0;
+  const float* values = nullptr;
+  float* base = nullptr;
+  float* words = nullptr;
+};
 
 }  // namespace easgd::kernels

@@ -91,6 +91,7 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, const Route& f
 
   protocol::Status answer = status(now);
   answer.nonce = heartbeat.nonce;
+  answer.is_express = heartbeat.is_express;
   trainers_present_ = answer.present - answer.evaluators;
   trainers_working_ = answer.working;
   if (heartbeat.wants_trainers && generation_ != 0) answer.trainers = trainers(now);

@@ -11,8 +11,9 @@ easgd_program(easgd-tests
     support/allocations.cpp support/checks.cpp support/kernel_table.cpp support/live_center.cpp
     support/sim_cluster.cpp support/sim_data.cpp support/sim_job.cpp support/sim_network.cpp
     support/sim_strikes.cpp support/small_net.cpp support/team.cpp
-    unit/algorithm_test.cpp unit/config_test.cpp unit/cuda_test.cpp unit/data_test.cpp
-    unit/delayed_nesterov.cpp unit/exchange_test.cpp unit/guarantees_test.cpp unit/kernel_test.cpp
+    unit/algorithm_test.cpp unit/clocked_rounds_test.cpp unit/config_test.cpp unit/cuda_test.cpp
+    unit/data_test.cpp unit/delayed_nesterov.cpp unit/exchange_test.cpp unit/guarantees_test.cpp
+    unit/kernel_test.cpp
     unit/machine_test.cpp unit/membership_test.cpp unit/optimizer_test.cpp
     unit/optimizer_vectors_test.cpp unit/pacing_test.cpp unit/property_test.cpp
     unit/quadratic_test.cpp

@@ -62,6 +62,10 @@ Exchanger::Exchanger(Replica& replica, const Layout& layout, ExchangeSchedule sc
   add_lane(sync::kWeights, has_one_lane(schedule_) ? sync::GroupSet().set() : kStaged);
   if (!has_one_lane(schedule_)) add_lane(sync::kTables, ~kStaged);
   if (schedule_.is_clocked) clock_ = round_clock(schedule_);
+  packed_ = sync::PackedChanges::of(schedule_.groups[sync::kWeights], layout);
+  const float* words = packed_ ? replica.offer_packing(*packed_) : nullptr;
+  if (words == nullptr) packed_.reset();
+  lanes_.front().transfer.packed_words = words;
 }
 
 std::uint64_t Exchanger::period_of(const Lane& lane) const {
@@ -116,7 +120,11 @@ void Exchanger::plan_snapshot(Lane& lane, StepPlan& plan, std::uint64_t step,
                               sync::Fragment fragment) {
   invariant(lane.stage == Stage::kIdle && !state_transfer_, "a snapshot overwrites no exchange");
   plan.snapshot |= lane.transfer.due;
-  if (lane.first == sync::kWeights) plan.snapshotted = fragment;
+  if (lane.first == sync::kWeights) {
+    plan.snapshotted = fragment;
+    plan.packs = packed_ && !lane.transfer.is_last;
+    lane.transfer.packed = packed_ && plan.packs ? &*packed_ : nullptr;
+  }
   lane.transfer.fragment = fragment;
   lane.stage = Stage::kFetching;
   lane.snapshot_step = step;

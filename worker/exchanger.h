@@ -137,6 +137,7 @@ class Exchanger {
   Replica* replica_;
   const Layout* layout_;
   ExchangeSchedule schedule_;
+  std::optional<sync::PackedChanges> packed_;  ///< Unset unless the replica packs.
   std::vector<Lane> lanes_;
   std::optional<sync::Transfer> state_transfer_;
   bool state_transfer_runs_ = false;

@@ -26,6 +26,7 @@ struct StepPlan {
   // Of the weights and the statistics, only these.
   sync::Fragment applied;
   sync::Fragment snapshotted;
+  bool packs = false;  ///< The device rounds the snapshot of the weights.
 };
 static_assert(std::is_trivially_copyable_v<StepPlan>, "one process may plan for several");
 
@@ -53,6 +54,10 @@ class Replica {
   virtual bool staging_arrived(sync::GroupSet groups, bool wait) = 0;
   /// Starts to send an exchange's result to the device. It was `whole` if it left nothing out.
   virtual void store_staging(const sync::Transfer& exchange, bool whole) = 0;
+
+  /// Offers it to round its changes on its device, before any step. If it will, it gives where
+  /// their words will arrive. The layout must outlive its steps.
+  virtual const float* offer_packing(const sync::PackedChanges& /*layout*/) { return nullptr; }
 
   virtual Arenas host() const = 0;
   /// Both block. Weights that are stored are taken to be the center.

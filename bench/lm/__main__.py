@@ -116,6 +116,22 @@ class Races:
         theirs, ours = self.show("Held-out loss", runs, loss, "nats").values()
         return [at_most(ours / theirs, "one worker's loss", 1)]
 
+    def outer(self) -> list[bool]:
+        """The automatic outer momentum against plain averaging, in a short run and in a small job."""
+        results = []
+        for workers, steps in ((8, 1600), (2, 1600)):
+            ours = replace(
+                self.tuned(RECIPE),
+                workers=workers,
+                steps=steps,
+                step_seconds=STEP_SECONDS * workers / 8,
+            )
+            runs = {"plain averaging": replace(ours, outer_momentum=0), "auto": ours}
+            title = f"Held-out loss, {workers} workers, {steps} steps in all"
+            plain, auto = self.show(title, runs, loss, "nats").values()
+            results.append(at_most(auto / plain, "the loss of plain averaging", 1))
+        return results
+
     def waiting(self) -> list[bool]:
         runs = {
             name: replace(run, speeds=(1, 1, 2, 4), step_seconds=0.14, target=self.target())
@@ -168,7 +184,7 @@ class Races:
         ]
 
 
-PARTS = ("learning", "scaling", "waiting", "link", "download", "deaths", "hivemind")
+PARTS = ("learning", "scaling", "outer", "waiting", "link", "download", "deaths", "hivemind")
 
 
 def main() -> int:

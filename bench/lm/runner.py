@@ -50,7 +50,7 @@ class Processes:
 
     def start(self, name: str, host: network.Host, work: Callable[[], object]) -> None:
         def main() -> None:
-            os.setsid()
+            os.setpgid(0, 0)
             log = os.open(self._folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             for stream in (1, 2):
                 os.dup2(log, stream)

@@ -14,6 +14,15 @@ using namespace std::chrono_literals;
 using protocol::Operation;
 using protocol::Phase;
 
+namespace {
+
+/// A nonce doubles as the time of sending, which gives the round trip.
+Instant time_of(std::uint64_t nonce) {
+  return Instant(Duration(static_cast<Duration::rep>(nonce)));
+}
+
+}  // namespace
+
 ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shard, std::string name,
                      Instant now)
     : options_(std::move(options)),
@@ -105,6 +114,7 @@ void ShardLink::receive(protocol::Message message, Instant now) {
   stranger_.clear();
   longest_gap_ = std::max(longest_gap_, silence(now));
   heard_at_ = now;
+  if (!is_express(message)) heard_in_order_at_ = now;
   down_ = false;
   if (auto* status = std::get_if<protocol::Status>(&message)) {
     on_status(std::move(*status), now);
@@ -118,7 +128,15 @@ void ShardLink::receive(protocol::Message message, Instant now) {
 }
 
 void ShardLink::on_status(protocol::Status status, Instant now) {
-  if (status.nonce <= status_.nonce || status.nonce > heartbeat_.nonce) return;
+  if (status.nonce > heartbeat_.nonce) return;
+  if (!status.is_express && status.nonce > ordered_nonce_) {
+    ordered_nonce_ = status.nonce;
+    held_ = status.held;
+    // Later ones may be waiting still, since this one was sent.
+    unanswered_since_ =
+        status.nonce < last_ordered_nonce_ ? std::optional(time_of(status.nonce)) : std::nullopt;
+  }
+  if (status.nonce <= status_.nonce) return;
   const bool restarted =
       status_.nonce != 0 && status.shard_incarnation != status_.shard_incarnation;
   if (restarted) {
@@ -148,7 +166,7 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
   }
   was_admitted_ = was_admitted_ || status.credit_bytes > 0;
   status_ = std::move(status);
-  round_trip_ = now - Instant(Duration(static_cast<Duration::rep>(status_.nonce)));
+  round_trip_ = now - time_of(status_.nonce);
   least_round_trip_ = std::min(least_round_trip_, round_trip_);
 }
 
@@ -174,7 +192,7 @@ void ShardLink::tick(Instant now, bool lent, LinkEffects& out) {
 }
 
 void ShardLink::watch(Instant now, LinkEffects& out) {
-  if (now - std::exchange(ticked_at_, now) > kSuspension) heard_at_ = now;
+  if (now - std::exchange(ticked_at_, now) > kSuspension) heard_at_ = heard_in_order_at_ = now;
   if (!failure_ && now - std::max(heard_at_, timed_from_) > options_.timeout) {
     failure_.emplace(fmt::format("{} has not answered for {:.0f} s; check that it is running and "
                                  "can be reached, or raise network.timeout_seconds",
@@ -186,8 +204,12 @@ void ShardLink::watch(Instant now, LinkEffects& out) {
     reconnected_at_ = now;
   }
   // TCP can take many minutes to notice a peer that vanished.
-  if (now - std::max(heard_at_, reconnected_at_) <=
-      (down_ ? std::max<Duration>(options_.lease, 4 * round_trip_) : patience_))
+  // Nor does an express answer show that the usual connection still works.
+  const bool is_stuck = now - std::max(heard_in_order_at_, reconnected_at_) >
+                        std::max(patience_, options_.timeout / 4);
+  if ((down_ || !is_stuck) &&
+      now - std::max(heard_at_, reconnected_at_) <=
+          (down_ ? std::max<Duration>(options_.lease, 4 * round_trip_) : patience_))
     return;
   // A link that is merely very slow must still get a chunk through in the end.
   if (!down_ && is_busy()) patience_ = std::min(2 * patience_, options_.timeout);
@@ -199,8 +221,8 @@ void ShardLink::watch(Instant now, LinkEffects& out) {
 void ShardLink::send_requests(LinkEffects& out) {
   for (Flight& flight : window_) {
     if (flight.channel && !channels_[*flight.channel].giving_up &&
-        status_.nonce > flight.sent_after &&
-        !std::ranges::binary_search(status_.held, flight.request.sequence)) {
+        ordered_nonce_ > flight.sent_after &&
+        !std::ranges::binary_search(held_, flight.request.sequence)) {
       post(flight, out);
     }
   }
@@ -329,8 +351,10 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   heartbeat_.wants_trainers = first_shard && is_chief &&
                               (now >= next_trainers_ || !training || !heartbeat_.trainers.empty());
   if (heartbeat_.wants_trainers) next_trainers_ = now + 500ms;
-  // The nonce doubles as the time of sending, which gives the round trip.
+  const bool adds_express = is_backed_up(now);
+  unanswered_since_ = unanswered_since_.value_or(now);
   heartbeat_.nonce = std::max<std::uint64_t>(heartbeat_.nonce + 1, now.time_since_epoch().count());
+  last_ordered_nonce_ = heartbeat_.nonce;
   heartbeat_.wants_ledger = first_shard && (is_chief || now >= next_ledger_);
   protocol::Heartbeat sent = heartbeat_;
   sent.restored = restored_ == std::pair(status_.shard_incarnation, sent.state.generation)
@@ -340,6 +364,11 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
     sent.advisory_settings = options_.advisory_settings;
   // A shard that was left out of an earlier round must not wait for it.
   if (sent.state.round != 0) sent.state.round = std::max(sent.state.round, last_round_);
+  if (adds_express) {
+    out.messages.emplace_back(sent);
+    sent.nonce = ++heartbeat_.nonce;
+    sent.is_express = true;
+  }
   out.messages.emplace_back(std::move(sent));
 
   const bool waiting =
@@ -350,6 +379,12 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   interval_ =
       std::clamp<Duration>(2 * interval_, 2ms, waiting ? std::min(eager, regular) : regular);
   next_heartbeat_ = now + interval_;
+}
+
+bool ShardLink::is_backed_up(Instant now) const {
+  constexpr Duration kLongestQueue = 200ms;
+  return !down_ && !window_.empty() &&
+         now - unanswered_since_.value_or(now) > least_round_trip_ + kLongestQueue;
 }
 
 bool ShardLink::starved() const {

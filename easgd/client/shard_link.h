@@ -53,6 +53,8 @@ struct LinkEffects {
 /// A request counts as lost when the answer to a later heartbeat overtakes it. No timer is
 /// involved, so a slow link is never flooded with repeats. A transfer leaves out a shard that is
 /// down or cannot serve it, so that nobody waits for one.
+///
+/// While tensors hold its heartbeats up, it sends an express one beside each.
 class ShardLink {
  public:
   /// `name` stands for the shard in errors. The layout must outlive the link.
@@ -148,6 +150,7 @@ class ShardLink {
   bool is_busy() const;
   std::size_t window_bytes() const;
   void send_heartbeat(Instant now, LinkEffects& out);
+  bool is_backed_up(Instant now) const;
   bool starved() const;
 
   LinkOptions options_;
@@ -161,6 +164,13 @@ class ShardLink {
   std::uint64_t joined_after_ = 0;
   std::uint64_t seeded_after_ = 0;
   std::uint64_t recalled_after_ = 0;
+  // Of the last status that was not express, and so has come after the replies before it.
+  std::uint64_t ordered_nonce_ = 0;
+  std::vector<std::uint64_t> held_;
+  // Of the heartbeats that are not express.
+  std::uint64_t last_ordered_nonce_ = 0;
+  std::optional<Instant> unanswered_since_;
+  Instant heard_in_order_at_;
 
   /// The shard's incarnation that the copy of the center is from; 0 after a missed exchange.
   std::uint64_t copied_from_ = 0;

@@ -56,4 +56,10 @@ Work Work::beyond(const Work& other) const {
   return excess;
 }
 
+bool is_express(const Message& message) {
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) return heartbeat->is_express;
+  const auto* status = std::get_if<Status>(&message);
+  return status != nullptr && status->is_express;
+}
+
 }  // namespace easgd::protocol

@@ -229,6 +229,9 @@ struct Heartbeat {
   bool wants_ledger = false;
   /// The generation's totals, as an earlier incarnation or a checkpoint had them.
   Work recalled;
+
+  /// It takes a connection of its own, past the tensors that wait on the usual one.
+  bool is_express = false;
 };
 
 struct ShardLoad {
@@ -247,7 +250,8 @@ struct Status {
   std::uint64_t generation = 0;
   JobDirective directive;  ///< The phase that the shard is in, and the chief's figures.
   bool filled = false;
-  bool stopping = false;  ///< The server was told to stop.
+  bool stopping = false;    ///< The server was told to stop.
+  bool is_express = false;  ///< As the heartbeat was.
 
   // For this client.
   std::uint64_t credit_bytes = 0;  ///< Unacknowledged bytes allowed; 0 until admitted.
@@ -374,5 +378,7 @@ struct Refusal {
 };
 
 using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal>;
+
+bool is_express(const Message& message);
 
 }  // namespace easgd::protocol

@@ -162,7 +162,7 @@ void serialize(Archive& archive, Heartbeat& m) {
           m.shape.trainers, m.state, m.restored, m.holdings, m.recalled);
   for (std::string* each : {&m.shape.required_settings, &m.device, &m.reason, &m.advisory_settings})
     text(archive, *each);
-  flags(archive, {&m.wants_trainers, &m.wants_ledger});
+  flags(archive, {&m.wants_trainers, &m.wants_ledger, &m.is_express});
   list(archive, m.trainers, kMaxTrainers);
 }
 
@@ -177,7 +177,7 @@ void serialize(Archive& archive, Status& m) {
           m.ranks, m.wanted_steps, m.first_loss, m.rank_work, m.working, m.present, m.evaluators,
           m.round, m.awaited_rank, m.copy_step, m.total, m.load);
   flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.trainer_stopping,
-                  &m.budget_dealt, &m.wants_restore});
+                  &m.budget_dealt, &m.wants_restore, &m.is_express});
   perhaps(archive, m.grant);
   perhaps(archive, m.ledger);
   for (std::string* each : {&m.reason, &m.alarm, &m.data_fault, &m.advice}) text(archive, *each);

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "easgd/base/config_reading.h"
-#include "kernels/cpu/narrow.h"
 
 namespace easgd {
 namespace {
@@ -94,7 +93,7 @@ std::vector<sync::Fragment> cut_fragments(const std::vector<Variable>& variables
   std::size_t taken = 0;
   for (const std::size_t index : weights) {
     const std::size_t size = variables[index].size;
-    if (taken > 0 && (taken + size / 2) * count > left) {
+    if (taken > 0 && (2 * taken + size) * count > 2 * left) {
       fragments.back().end = index;
       fragments.push_back({index});
       left -= std::exchange(taken, 0);
@@ -194,7 +193,7 @@ sync::ParameterGroups ElasticSettings::groups(const std::vector<Variable>& varia
         std::make_shared<sync::ParameterGroup>(group_under(algorithm_name, "fp32"));
   }
   const sync::Codec& codec = *sync::codecs().at(wire);
-  const bool is_coarse = codec.packing() && kernels::cpu::has_few_bits(*codec.packing());
+  const bool is_coarse = codec.packing() && has_few_bits(*codec.packing());
   if (algorithm().has_clocked_rounds || (sends_changes() && is_coarse)) {
     sync::ParameterGroup last = group_under(algorithm_name, is_coarse ? "int8" : wire);
     last.worker = algorithm().worker_half(codec, true);

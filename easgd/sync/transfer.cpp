@@ -60,6 +60,13 @@ void Chunker::add_parts(const Piece& piece, const Variable& variable, std::size_
       part.group = part.group->if_last.get();
     }
     part.takes_options = group == kWeights;
+    if (group == kWeights && transfer_.packed != nullptr && piece.size() > 0) {
+      part.packed_words =
+          transfer_.packed_words + std::ranges::lower_bound(transfer_.packed->runs,
+                                                            variable.offset + piece.begin, {},
+                                                            &PackedChanges::Run::begin)
+                                       ->first_word;
+    }
     part.wire = part.group->wire();
   }
   if (exchanges() && part.group == nullptr) return;
@@ -128,7 +135,8 @@ std::optional<LocalRun> Chunker::only_run(const Chunk& chunk) const {
 
 std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::size_t chunk_bytes,
                                             std::size_t credit_bytes) {
-  const std::size_t most = std::min(chunk_bytes / sizeof(float), longest_chunk_);
+  std::size_t most = std::min(chunk_bytes / sizeof(float), longest_chunk_);
+  if (most > kernels::kPackedBlock) most -= most % kernels::kPackedBlock;
   if (is_exhausted() || most == 0) return std::nullopt;
   const Part& part = parts_[next_.part];
   const std::size_t most_rows =
@@ -170,8 +178,22 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   return chunk;
 }
 
+Payload Chunker::unpack(const Chunk& chunk) const {
+  const Part& part = parts_[chunk.part];
+  const Codec& codec = *part.wire.up;
+  invariant(chunk.first % kernels::kPackedBlock == 0, "a chunk of packed changes starts a block");
+  Payload words =
+      Payload::copy_of(part.packed_words + codec.words(chunk.first), codec.words(chunk.count));
+  each_run(chunk, [&](const LocalRun& whole, std::size_t /*at*/) {
+    std::copy_n(whole.center_copy, whole.count, whole.values);
+    codec.decode(words.data, whole.values, whole.count, 1);
+  });
+  return words;
+}
+
 Payload Chunker::payload_of(const Chunk& chunk) const {
   const Part& part = parts_[chunk.part];
+  if (part.packed_words != nullptr) return unpack(chunk);
   const bool sends_changes = exchanges() && part.group->worker.sends_changes;
   Payload values;
   if (const auto run = only_run(chunk); run && !sends_changes) {
@@ -260,8 +282,11 @@ void Chunker::leave_out(const Chunk& chunk) const {
 }
 
 void Chunker::leave_out_the_rest() {
-  for (; !is_exhausted(); next_ = {next_.part + 1})
-    leave_out({next_.part, next_.first, parts_[next_.part].size - next_.first});
+  for (; !is_exhausted(); next_ = {next_.part + 1}) {
+    const Chunk rest{next_.part, next_.first, parts_[next_.part].size - next_.first};
+    if (parts_[rest.part].packed_words != nullptr) unpack(rest);
+    leave_out(rest);
+  }
 }
 
 }  // namespace easgd::sync

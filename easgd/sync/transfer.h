@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "easgd/sync/packed_changes.h"
 #include "easgd/sync/table_rows.h"
 #include "easgd/variables/layout.h"
 
@@ -68,6 +69,9 @@ struct Transfer {
   Fragment fragment;  ///< What an exchange takes of the weights and the statistics.
   /// In place of those of the weights' method.
   std::optional<std::array<float, 4>> options;
+  /// If they are set, the weights' snapshot is in these words, and not in the arena.
+  const PackedChanges* packed = nullptr;
+  const float* packed_words = nullptr;
 };
 
 /// Names a chunk of the center, bit for bit.
@@ -109,6 +113,7 @@ class Chunker {
     const ParameterGroup* group = nullptr;
     Wire wire;
     bool takes_options = false;  ///< The transfer's.
+    const float* packed_words = nullptr;
     std::string slot;
     const TableRows* table = nullptr;
     std::vector<std::uint32_t> rows;
@@ -121,6 +126,8 @@ class Chunker {
   void each_run(const Chunk& chunk, const Visit& visit) const;
   std::optional<LocalRun> only_run(const Chunk& chunk) const;
   protocol::Payload payload_of(const Chunk& chunk) const;
+  /// Gives the device's words for the chunk, and fills in the snapshot that they stand for.
+  protocol::Payload unpack(const Chunk& chunk) const;
   /// The chunk's part of the worker's copy of the center, in memory of its own.
   protocol::Payload gather_copy(const Chunk& chunk) const;
   std::uint64_t hash_of_copy(const Chunk& chunk) const;

@@ -21,6 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kProbeInterval = 1s;
+constexpr zmq::pollitem_t kUnpolled{nullptr, -1, 0, 0};
 
 bool is_numeric(const Address& address) {
   in_addr unused{};
@@ -46,8 +47,9 @@ struct Connections::State {
   std::deque<Line> lines{servers.addresses.size()};
   Descriptor wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   zmq::context_t context;
-  std::vector<zmq::socket_t> sockets{servers.addresses.size()};
-  std::vector<zmq::pollitem_t> items{servers.addresses.size()};  ///< The sockets, then the wake-up.
+  std::vector<zmq::socket_t> sockets{2 * servers.addresses.size()};
+  /// The sockets, then the wake-up.
+  std::vector<zmq::pollitem_t> items{sockets.size(), kUnpolled};
   std::optional<EmulatedPort> port;
 };
 
@@ -79,10 +81,16 @@ void Connections::reconnect(std::size_t shard, bool looks_up) {
     state_->lines[shard].connected = false;
   }
   state_->lines[shard].slots = SlotLender();  // What was queued will never give its slots back.
-  zmq::socket_t& socket = state_->sockets[shard];
+  state_->sockets[shard + state_->lines.size()].close();
+  state_->items[shard + state_->lines.size()] = kUnpolled;
+  open(shard);
+}
+
+void Connections::open(std::size_t index) {
+  zmq::socket_t& socket = state_->sockets[index];
   socket = frames::make_dealer(state_->context, state_->servers.secret);
-  state_->items[shard] = {socket.handle(), 0, ZMQ_POLLIN, 0};
-  if (const auto& address = state_->lines[shard].finding.numeric) {
+  state_->items[index] = {socket.handle(), 0, ZMQ_POLLIN, 0};
+  if (const auto& address = state_->lines[index % state_->lines.size()].finding.numeric) {
     socket.set(zmq::sockopt::ipv6, address->is_v6());
     socket.connect("tcp://" + address->to_string());
   }
@@ -120,6 +128,12 @@ bool Connections::send(std::size_t shard, protocol::Message message) {
 
 bool Connections::send_now(std::size_t shard, protocol::Message& message) {
   Line& line = state_->lines[shard];
+  if (is_express(message)) {  // Its loss says nothing of the usual connection.
+    const std::size_t index = shard + state_->lines.size();
+    if (!state_->sockets[index]) open(index);
+    frames::send_message(state_->sockets[index], message, state_->sharing, std::nullopt);
+    return true;
+  }
   std::optional<Ticket> ticket;
   if (const auto* request = std::get_if<protocol::Request>(&message)) {
     if (line.slots.shard_incarnation() != request->shard_incarnation)
@@ -161,12 +175,14 @@ void Connections::run_emulation() {
 }
 
 std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
-  zmq::socket_t& socket = state_->sockets[shard];
   const auto redeem = [&](const Ticket& ticket) {
     return state_->lines[shard].slots.redeem(ticket);
   };
-  for (zmq::message_t header; frames::receive_frame(socket, header);) {
-    if (auto message = frames::finish_message(socket, header, redeem)) return message;
+  for (const std::size_t index : {shard + state_->lines.size(), shard}) {
+    zmq::socket_t& socket = state_->sockets[index];
+    for (zmq::message_t header; socket && frames::receive_frame(socket, header);) {
+      if (auto message = frames::finish_message(socket, header, redeem)) return message;
+    }
   }
   return std::nullopt;
 }

@@ -19,7 +19,8 @@ struct Servers {
 };
 
 /// A client's end: a connection to each shard, made and remade in the background, with its name
-/// looked up afresh. One thread at a time may use it, except for `wake`.
+/// looked up afresh. Express heartbeats get a second one when they first need it. One thread at a
+/// time may use it, except for `wake`.
 class Connections {
  public:
   explicit Connections(const Servers& servers);
@@ -49,6 +50,8 @@ class Connections {
   struct State;
 
   void look_into(std::size_t shard);
+  /// Sockets are numbered by shard, and then come the express ones.
+  void open(std::size_t index);
   bool send_now(std::size_t shard, protocol::Message& message);
   std::optional<protocol::Message> receive_now(std::size_t shard);
   void run_emulation();

@@ -24,6 +24,12 @@ std::string Emulation::describe() const {
 }
 
 void EmulatedLink::put(Parcel parcel, Instant now) {
+  if (is_express(parcel.message)) {  // Its connection shares the link, and needs little of it.
+    parcel.due = end_ == End::kSender ? now : now + emulation_.delay;
+    const auto place = std::ranges::upper_bound(parcels_, parcel.due, {}, &Parcel::due);
+    parcels_.insert(place, std::move(parcel));
+    return;
+  }
   const protocol::Payload* payload = protocol::payload_of(parcel.message);
   const std::size_t bytes = protocol::encode_header(parcel.message).size() +
                             (payload != nullptr ? payload->size * sizeof(float) : 0);

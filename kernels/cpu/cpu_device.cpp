@@ -5,6 +5,7 @@
 #endif
 
 #include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/few_bits.h"
 #include "kernels/cpu/flat.h"
 #include "kernels/cpu/layers.h"
 #include "kernels/cpu/parallel.h"
@@ -45,6 +46,7 @@ class CpuDevice final : public HostDevice {
     };
     return std::visit(make, shape);
   }
+  void pack_change(const PackChange& job) override { cpu::pack_change(job); }
   void gather(const Gather& gather) override {
     const std::size_t width = gather.rows.width;
     for (const RowUse use : std::span(gather.rows.uses, gather.count))

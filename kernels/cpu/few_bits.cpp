@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/few_bits.cpp"
@@ -22,26 +23,23 @@ using Integers = hn::RebindToSigned<Floats>;
 constexpr std::size_t kInt4Words = kPackedBlock / 8;
 constexpr std::size_t kInt2Words = kPackedBlock / 16;
 
-float sum_of_sizes(const float* block) {
+/// NaN if any value is not finite.
+float largest_size(const float* block) {
   const Floats d;
-  auto sum = hn::Zero(d);
-  for (std::size_t i = 0; i < kPackedBlock; i += hn::Lanes(d))
-    sum = hn::Add(sum, hn::Abs(hn::LoadU(d, block + i)));
-  return hn::GetLane(hn::SumOfLanes(d, sum));
-}
-
-void pack_int4(float* words, const float* block) {
-  const Floats d;
-  const Integers di;
   auto largest = hn::Zero(d);
-  auto zeros = hn::Zero(d);  // NaN wherever a value is not finite.
+  auto zeros = hn::Zero(d);
   for (std::size_t i = 0; i < kPackedBlock; i += hn::Lanes(d)) {
     const auto values = hn::LoadU(d, block + i);
     largest = hn::Max(largest, hn::Abs(values));
     zeros = hn::MulAdd(values, hn::Zero(d), zeros);
   }
-  const float scale = exact_scale(hn::GetLane(hn::MaxOfLanes(d, largest)), 7);
-  *words = scale + hn::GetLane(hn::SumOfLanes(d, zeros));
+  return hn::GetLane(hn::MaxOfLanes(d, largest)) + hn::GetLane(hn::SumOfLanes(d, zeros));
+}
+
+void pack_int4(float* words, const float* block) {
+  const Floats d;
+  const Integers di;
+  const float scale = *words = exact_scale(largest_size(block), 7);
   const auto inverse = hn::Set(d, scale > 0 ? 1 / scale : 0);
   for (std::size_t word = 0; word < kInt4Words; word += hn::Lanes(d)) {
     auto codes = hn::Zero(di);
@@ -54,16 +52,12 @@ void pack_int4(float* words, const float* block) {
   }
 }
 
-std::uint32_t bf16_bits(float size) {
-  return size < 1e-30F ? 0 : (std::bit_cast<std::uint32_t>(size) + 0x8000U) >> 16U;
-}
-
 /// Two sizes that follow the block serve a few large values among zeros as well as a bell curve.
 void pack_int2(float* words, const float* block, std::size_t count) {
   const Floats d;
   const Integers di;
-  const float total = sum_of_sizes(block);
-  float threshold = kFirstInt2Threshold * total / static_cast<float>(count);
+  const float largest = largest_size(block);
+  float threshold = kFirstInt2Threshold * largest;
   float small = 0;
   float large = 0;
   for (int pass = 0; pass < kInt2Passes; ++pass) {
@@ -77,13 +71,15 @@ void pack_int2(float* words, const float* block, std::size_t count) {
       above = hn::Add(above, hn::IfThenElseZero(is_large, sizes));
       larger += hn::CountTrue(d, is_large);
     }
-    small = hn::GetLane(hn::SumOfLanes(d, below)) /
-            static_cast<float>(std::max<std::size_t>(count - larger, 1));
-    large = larger > 0 ? hn::GetLane(hn::SumOfLanes(d, above)) / static_cast<float>(larger) : small;
+    large = hn::GetLane(hn::SumOfLanes(d, above)) /
+            static_cast<float>(std::max<std::size_t>(larger, 1));
+    small = larger < count
+                ? hn::GetLane(hn::SumOfLanes(d, below)) / static_cast<float>(count - larger)
+                : large;
+    if (larger == 0) large = small;
     threshold = (small + large) / 2;
   }
-  *words = std::isfinite(total) ? std::bit_cast<float>(bf16_bits(large) << 16U | bf16_bits(small))
-                                : std::bit_cast<float>(0x7fc07fc0U);
+  *words = std::bit_cast<float>(int2_sizes(small, large, largest));
   for (std::size_t word = 0; word < kInt2Words; word += hn::Lanes(d)) {
     auto codes = hn::Zero(di);
     for (std::size_t place = 16; place-- > 0;) {
@@ -164,11 +160,6 @@ namespace easgd::kernels::cpu {
 HWY_EXPORT(pack_few_bits_lanes);
 HWY_EXPORT(unpack_few_bits_lanes);
 
-float exact_scale(float largest, float steps) {
-  if (largest < 1e-30F) return 0;
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(largest / steps) + 0x100U) & ~0xffU);
-}
-
 void pack_few_bits(Packing packing, float* words, const float* values, std::size_t count) {
   HWY_DYNAMIC_DISPATCH(pack_few_bits_lanes)(packing, words, values, count);
 }
@@ -176,6 +167,18 @@ void pack_few_bits(Packing packing, float* words, const float* values, std::size
 void unpack_few_bits(Packing packing, float* to, const float* words, float factor,
                      std::size_t count) {
   HWY_DYNAMIC_DISPATCH(unpack_few_bits_lanes)(packing, to, words, factor, count);
+}
+
+void pack_change(const PackChange& job) {
+  std::array<float, 8 * kPackedBlock> changes{};
+  for (std::size_t first = 0; first < job.count; first += changes.size()) {
+    const std::size_t count = std::min(changes.size(), job.count - first);
+    float* words = job.words + packed_words(job.packing, first);
+    std::transform(job.values + first, job.values + first + count, job.base + first,
+                   changes.begin(), std::minus());
+    pack_few_bits(job.packing, words, changes.data(), count);
+    unpack_few_bits(job.packing, job.base + first, words, 1, count);
+  }
 }
 
 bool few_bits_within(Packing packing, const float* words, std::size_t count, float limit) {

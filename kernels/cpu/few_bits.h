@@ -10,8 +10,6 @@ void pack_few_bits(Packing packing, float* words, const float* values, std::size
 void unpack_few_bits(Packing packing, float* to, const float* words, float factor,
                      std::size_t count);
 bool few_bits_within(Packing packing, const float* words, std::size_t count, float limit);
-
-/// At least `largest` / `steps`, and of so few bits that its multiples are exact.
-float exact_scale(float largest, float steps);
+void pack_change(const PackChange& job);
 
 }  // namespace easgd::kernels::cpu

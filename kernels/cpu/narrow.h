@@ -13,10 +13,6 @@ void unpack(Packing packing, float* to, const float* words, float factor, std::s
 /// Like `all_within`, to the packing's precision.
 bool packed_within(Packing packing, const float* words, std::size_t count, float limit);
 
-constexpr bool has_few_bits(Packing packing) {
-  return packing == Packing::kInt4 || packing == Packing::kInt2;
-}
-
 /// In one pass, turns x in bf16 into d = moving_rate * (x - center) in `packing`. With
 /// `moves_center` the center gains that rounded d, which is just what the worker will lose.
 /// It is not for few bits.

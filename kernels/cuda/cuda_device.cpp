@@ -108,6 +108,8 @@ std::unique_ptr<Layer> CudaDevice::make_layer(const LayerShape& shape) {
   return std::visit([&](const auto& kind) { return cuda::make_layer(context_, kind); }, shape);
 }
 
+void CudaDevice::pack_change(const PackChange& job) { cuda::pack_change(context_.stream(), job); }
+
 void CudaDevice::gather(const Gather& gather) { cuda::gather(context_.stream(), gather); }
 
 void CudaDevice::copy_block(const Block& block) { cuda::copy_block(context_.stream(), block); }

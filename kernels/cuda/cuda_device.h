@@ -29,6 +29,7 @@ class CudaDevice final : public Device {
   void update(const Update& update) override;
   void add_squares(const float* values, std::size_t count, double* sum) override;
   std::unique_ptr<Layer> make_layer(const LayerShape& shape) override;
+  void pack_change(const PackChange& job) override;
   void gather(const Gather& gather) override;
   void copy_block(const Block& block) override;
   void loss(const Loss& loss) override;

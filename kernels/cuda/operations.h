@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/layer.h"
+#include "kernels/packing.h"
 #include "kernels/samples.h"
 #include "kernels/update.h"
 
@@ -18,6 +19,7 @@ void condition(cudaStream_t stream, const GradientPass& pass);
 inline constexpr std::size_t kSquaresScratchSize = 2048;
 void add_squares(cudaStream_t stream, const float* values, std::size_t count, double* sum,
                  float* scratch);
+void pack_change(cudaStream_t stream, const PackChange& job);
 /// To bfloat16, rounding to nearest even; and back.
 void narrow(cudaStream_t stream, std::uint16_t* out, const float* in, std::size_t count);
 void widen(cudaStream_t stream, float* out, const std::uint16_t* in, std::size_t count);

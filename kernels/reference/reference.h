@@ -13,6 +13,7 @@ namespace easgd::kernels::reference {
 void update(const Update& update);
 void condition(const GradientPass& pass);
 void gather(const Gather& gather);
+void pack_change(const PackChange& job);
 void add_squares(const float* values, std::size_t count, double* sum);
 void elastic_pull(float* center, float* local, float moving_rate, std::size_t count);
 void mix(float* to, float keep, const float* from, float take, std::size_t count);

@@ -18,6 +18,7 @@ class ReferenceDevice final : public HostDevice {
     return reference::make_layer(shape);
   }
   void gather(const Gather& gather) override { reference::gather(gather); }
+  void pack_change(const PackChange& job) override { reference::pack_change(job); }
   void copy_block(const Block& block) override { reference::copy_block(block); }
   void loss(const Loss& loss) override { reference::loss(loss); }
 };

@@ -137,9 +137,11 @@ class GpuStaging:
                 size = min(CHUNK_FLOATS, end - begin)
                 yield on_gpu.narrow(0, begin - offset, size), self._host.narrow(0, begin, size)
 
-    def download(self, span: Span) -> None:
+    def download(self, spans: Iterable[Span], *others: tuple[torch.Tensor, torch.Tensor]) -> None:
+        """`others` are more targets on the host, each with its source."""
         self._side.follow_current_stream()
-        self._side.copy((on_host, on_gpu) for on_gpu, on_host in self._chunks(span))
+        own = [(on_host, on_gpu) for span in spans for on_gpu, on_host in self._chunks(span)]
+        self._side.copy([*own, *others])
 
     def upload(self, span: Span) -> None:
         self._side.copy(self._chunks(span))

@@ -1,7 +1,7 @@
 """What the C++ client asks of weights that Python owns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -66,6 +66,14 @@ class Replica(ABC):
     @abstractmethod
     def take_snapshot(self, fragment: range) -> None:
         """Starts to copy the fragment's variables that are not frozen into `staging`."""
+
+    def offer_packing(self, bits: int, runs: Sequence[tuple[int, int, int, int]]) -> Arena | None:
+        """Where its words will arrive, if it rounds its changes on its device."""
+        return None
+
+    def pack_changes(self, fragment: range) -> None:
+        """In place of `take_snapshot`, once that offer has been taken."""
+        raise NotImplementedError
 
     def store_staging(self, fragment: range) -> None:  # noqa: B027
         """Starts to send its part of `staging` to where `subtract_staging` reads it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import SupportsFloat
@@ -10,7 +10,7 @@ from typing import SupportsFloat
 import torch
 from torch import nn
 
-from easgd import _cuda
+from easgd import _cuda, _packing
 from easgd._native import Error, InputError, Policy, Variable, VariableRegistry
 from easgd._optimizers import JointOptimizer
 from easgd._replica import Arena, Losses, Replica, Timer, view
@@ -114,6 +114,8 @@ class TensorReplica(Replica):
             on_gpus.get(each.variable.name, torch.from_numpy(view(self.staging, each.variable)))
             for each in self.entries
         ]
+        self._packer: _packing.ChangePacker | None = None
+        self._host_words = torch.zeros(0)
         self.threads = torch.get_num_threads() if self._exchanged[0].device.type == "cpu" else 0
 
     def _stage_on_gpus(self) -> dict[torch.device, _cuda.GpuStaging]:
@@ -160,13 +162,52 @@ class TensorReplica(Replica):
                 entry.tensor().copy_(center)
             else:
                 self._round_into(entry, entry.remainder.copy_(center))
+        if self._packer:
+            self._stage(range(len(self.entries)))
+            self._packer.rebase()
 
     @staticmethod
     def _round_into(entry: Entry, exact: torch.Tensor) -> None:
         exact.sub_(entry.tensor().copy_(exact))
 
-    @torch.no_grad()
+    def offer_packing(self, bits: int, runs: Sequence[tuple[int, int, int, int]]) -> Arena | None:
+        gpus = {entry.device for entry in self._exchanged}
+        if len(gpus) > 1 or not self._gpus:
+            return None
+        named = [_packing.Run(*run) for run in runs]
+        staged = [
+            self._staged[index]
+            .view(-1)
+            .narrow(0, begin - self.entries[index].variable.offset, size)
+            for index, begin, size, _ in named
+        ]
+        self._packer = _packing.ChangePacker(bits, named, staged)
+        size = len(self._packer.words)
+        words = _cuda.pinned_arena(size, [(0, size)], list(gpus))
+        self._host_words = torch.from_numpy(words)
+        return words
+
     def take_snapshot(self, fragment: range) -> None:
+        self._stage(fragment)
+        if self._packer:  # Only a last exchange, of every fragment, is not packed.
+            self._packer.rebase()
+        for gpu in self._gpus.values():
+            gpu.download([self._span_of(fragment)])
+
+    def pack_changes(self, fragment: range) -> None:
+        assert self._packer
+        self._stage(fragment)
+        words = slice(*self._packer.pack(fragment))
+        statistics = [
+            _cuda.span_of([entry.variable])
+            for entry in self.entries[fragment.start : fragment.stop]
+            if entry.variable.policy is Policy.AVERAGED
+        ]
+        for gpu in self._gpus.values():
+            gpu.download(statistics, (self._host_words[words], self._packer.words[words]))
+
+    @torch.no_grad()
+    def _stage(self, fragment: range) -> None:
         for entry in self._frozen:
             if entry.tensor().requires_grad:
                 raise Error(
@@ -178,8 +219,6 @@ class TensorReplica(Replica):
             staged.copy_(entry.tensor())
             if entry.remainder is not None:
                 staged.add_(entry.remainder.to(staged.device))
-        for gpu in self._gpus.values():
-            gpu.download(self._span_of(fragment))
 
     def store_staging(self, fragment: range) -> None:
         for gpu in self._gpus.values():
@@ -212,6 +251,8 @@ class TensorReplica(Replica):
 
     @torch.no_grad()
     def subtract_staging(self, fragment: range) -> None:
+        if self._packer:
+            self._packer.subtract_staged(fragment)
         for index in self.exchanged_in(fragment):
             entry, staged = self.entries[index], self._staged[index]
             pull = staged.to(entry.device)

@@ -73,7 +73,21 @@ void LentReplica::pass(const worker::StepPlan& plan) {
   if (plan.apply.none() && plan.snapshot.none()) return;
   const trace::Span span(trace::Track::kSteps, "update");
   if (plan.apply.any()) call("subtract_staging", plan.applied);
-  if (plan.snapshot.any()) call("take_snapshot", plan.snapshotted);
+  if (plan.snapshot.any()) call(plan.packs ? "pack_changes" : "take_snapshot", plan.snapshotted);
+}
+
+const float* LentReplica::offer_packing(const sync::PackedChanges& layout) {
+  const nb::gil_scoped_acquire gil;
+  nb::list runs;
+  for (const auto& [variable, begin, count, first_word] : layout.runs)
+    runs.append(nb::make_tuple(variable, begin, count, first_word));
+  const nb::object words =
+      replica_.attr("offer_packing")(layout.packing == kernels::Packing::kInt4 ? 4 : 2, runs);
+  if (words.is_none()) return nullptr;
+  words_ = nb::cast<Arena>(words, false);
+  if (words_.size() != layout.words)
+    throw Error("the replica's words are not of the layout's size");
+  return words_.data();
 }
 
 void LentReplica::store_weights() {

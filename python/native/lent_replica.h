@@ -27,6 +27,7 @@ class LentReplica final : public worker::Replica {
   void reset_measures() override { measures_ = {}; }
   worker::Measures measures(bool /*wait*/) override { return measures_; }
   worker::StallClock& stall_clock() override { return stall_clock_; }
+  const float* offer_packing(const sync::PackedChanges& layout) override;
   Arenas host() const override {
     return {{weights_.data(), weights_.size()}, {staging_.data(), staging_.size()}, center_copy_};
   }
@@ -46,6 +47,7 @@ class LentReplica final : public worker::Replica {
   nanobind::object replica_;
   Arena weights_;
   Arena staging_;
+  Arena words_;
   mutable std::vector<float> center_copy_;
   worker::Measures measures_;
   worker::StallClock stall_clock_{[this] { return make_timer(); }};

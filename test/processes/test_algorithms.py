@@ -5,6 +5,7 @@ from cluster import Cluster, stop_all
 from conftest import ENDLESS, SYNTHETIC, wait_for
 
 ALGORITHMS = ["easgd", "easgd_sync", "eamsgd", "downpour", "local_sgd", "diloco", "independent"]
+ALGORITHMS += ["async_diloco"]
 # So that the result does not hang on the scheduler. DOWNPOUR adds stale changes in full, and is
 # unstable at the config's period and rate. An average is poor if one worker had few of the steps.
 STEADYING = {
@@ -38,6 +39,37 @@ def test_a_narrow_wire_learns_on_fewer_bytes(lab, settings, share):
         planned(f"--set=elastic={settings}"),
     ):
         assert moved / planned() == pytest.approx(share, abs=0.005)
+
+
+@pytest.mark.parametrize("period", [10, "auto"])
+def test_clocked_rounds_learn_on_two_bits_in_fragments(lab, period):
+    settings = "algorithm: async_diloco, wire: int2, fragments: 2, communication_period"
+    flags = [f"--set=elastic={{{settings}: {period}}}", "--set=train.steps=6000", "--workers=3"]
+    assert "int2 wire, 2 fragments" in lab.train(*flags).finish()
+    assert lab.summary()["eval"]["accuracy"] > 0.85
+    lab.train(*flags, "--set=train.steps=6100", "--ps=3").finish()
+    assert lab.summary()["steps"] == 6100
+
+
+def test_fragments_that_cannot_be_had_draw_a_warning(lab):
+    def plan(settings):
+        return lab.start("easgd", "plan", SYNTHETIC, f"--set=elastic={settings}").finish()
+
+    assert "elastic.fragments has no effect under easgd" in plan("{fragments: 2}")
+    assert "elastic.fragments is only" in plan("{algorithm: async_diloco, fragments: 64}")
+
+
+def test_heartbeats_get_past_a_chunk_that_takes_longer_than_a_lease(lab):
+    config = lab.config(
+        model={"layers": [{"type": "dense", "units": 8}]},
+        data={"format": "synthetic", "shape": [4096], "classes": 8, "train_samples": 64},
+        network={"lease_seconds": 1, "emulate": {"bandwidth": "600kbit"}},
+        train={"steps": 1, "batch_size": 4},
+    )
+    output = lab.train("--ps=1", "--workers=1", config=config).finish()
+    assert "warning: waiting" not in output and "silent" not in output
+    # The weights went up and came back once, with no repeat.
+    assert lab.summary()["wire_bytes"] == 2 * 4 * 4097 * 8
 
 
 @pytest.mark.parametrize("algorithm", ["easgd", "downpour", "diloco"])

@@ -38,6 +38,23 @@ for found, expected in zip(ours.get_weights(), center, strict=True):
 assert sum(np.abs(a - b).max() > 1e-3 for a, b in zip(first, center)) == 6
 """
 
+# A lone worker's rounds leave its path alone.
+IN_FRAGMENTS = """
+import easgd.keras, keras, numpy as np
+
+x = np.random.default_rng(0).normal(size=(96, 3)).astype("float32")
+elastic = easgd.keras.ElasticAveraging(algorithm="async_diloco", communication_period=2)
+ends = []
+for callbacks in ([elastic], []):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(3)])
+    model.compile(keras.optimizers.Adagrad(0.1), "mse")
+    model.fit(x, x, batch_size=8, shuffle=False, callbacks=callbacks, verbose=0)
+    ends.append(model.get_weights())
+for found, expected in zip(*ends, strict=True):
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+"""
+
 
 def train(lab, *arguments):
     env = {"KERAS_BACKEND": "torch", "OMP_NUM_THREADS": "1"}
@@ -54,3 +71,15 @@ def test_two_workers_train_the_example(lab):
     train(lab, "--workers=2", "--set=script.epochs=1", "--", PYTHON, example)
     assert lab.summary()["steps"] == 468 and lab.summary()["eval"]["accuracy"] > 0.75
     assert tensors(lab.run_dir / "model.safetensors")["0.moving_mean"].any()
+
+
+def test_clocked_rounds_take_fragments_of_a_keras_model(lab):
+    train(lab, "--workers=1", "--set=elastic.fragments=2", "--", PYTHON, "-c", IN_FRAGMENTS)
+    assert lab.summary()["steps"] == 12
+
+
+def test_the_muon_recipe_learns(lab):
+    """It is here because Debian's PyTorch is too old for it, as for Keras."""
+    example = ROOT / "examples" / "muon_recipe.py"
+    train(lab, "--workers=2", "--set=train.steps=200", "--", PYTHON, example)
+    assert lab.summary()["eval"]["loss"] < 2.8  # It starts at 5.6.

@@ -168,6 +168,51 @@ def test_what_cannot_be_exchanged_is_refused():
             ElasticAverageOptimizer(torch.optim.SGD(parameters, 1), net)
 
 
+def split(net):
+    hidden = list(net[3].parameters())
+    rest = [each for each in net.parameters() if all(each is not own for own in hidden)]
+    return [torch.optim.SGD(hidden, 0.1, momentum=0.9), torch.optim.AdamW(rest, 0.01)]
+
+
+@pytest.mark.filterwarnings("error:.*lr_scheduler")
+def test_a_list_of_optimizers_steps_as_one_in_fragments():
+    """A lone worker's clocked rounds leave its path alone."""
+    ours, theirs = small_net(), small_net()
+    options = {"algorithm": "async_diloco", "communication_period": 2, "steps": 20}
+    with ElasticAverageOptimizer(
+        split(ours), ours, overlap=False, settings={"elastic.fragments": 2}, **options
+    ) as wrapped:
+        plain = split(theirs)
+        schedules = [torch.optim.lr_scheduler.StepLR(each, 5, 0.5) for each in (wrapped, *plain)]
+        for step in range(20):
+            assert wrapped.progress == pytest.approx(step / 20)
+            for net, optimizers in ((ours, [wrapped]), (theirs, plain)):
+                net.zero_grad()
+                net.eval()(torch.arange(32.0).view(1, 2, 4, 4) / 32).square().mean().backward()
+                for optimizer in optimizers:
+                    optimizer.step()
+            for schedule in schedules:
+                schedule.step()
+            if step == 7:
+                wrapped.load_state_dict(copy.deepcopy(wrapped.state_dict()))
+        assert wrapped.exchanges > 1
+        assert len(wrapped.state) == sum(len(each.state) for each in plain)
+    torch.testing.assert_close(floats(ours), floats(theirs), rtol=0, atol=1e-4)
+
+
+def test_a_list_refuses_what_it_cannot_tell_apart():
+    net = small_net()
+    with pytest.raises(easgd.InputError, match="same parameter"):
+        ElasticAverageOptimizer([grouped(net), grouped(net)], net)
+    with pytest.raises(TypeError, match="write ElasticAverageOptimizer"):
+        ElasticAverageOptimizer([], net)
+    with ElasticAverageOptimizer(split(net), net) as wrapped:
+        with pytest.raises(easgd.InputError, match="which of them"):
+            wrapped.add_param_group({"params": [net[0].bias]})
+        with pytest.raises(easgd.InputError, match="not the state of a list of 2"):
+            wrapped.load_state_dict(grouped(net).state_dict())
+
+
 @pytest.mark.skipif("EASGD_SLOW" not in os.environ, reason="takes a minute; set EASGD_SLOW")
 def test_the_example_outlives_a_server(lab):
     example = ROOT / "examples" / "torch_fashion.py"

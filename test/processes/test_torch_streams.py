@@ -13,7 +13,7 @@ nn = torch.nn
 import fake_streams  # noqa: E402
 from fake_streams import fake_gpu  # noqa: E402
 
-from easgd import _cuda  # noqa: E402
+from easgd import _cuda, _packing  # noqa: E402
 from easgd.torch import ElasticAverageOptimizer  # noqa: E402
 
 # With overlap, only a deterministic run fixes the step at which a reply is applied.
@@ -143,3 +143,49 @@ def test_stall_is_timed_on_the_gpu(tmp_path):
     # The host has waited for every exchange, but this GPU's events say that it never ran dry.
     assert gpu.host_waits >= 14
     assert json.loads((tmp_path / "summary.json").read_text())["workers"][0]["stall_fraction"] == 0
+
+
+@BOTH_SCHEDULES
+@pytest.mark.parametrize("wire", ["int4", "int2"])
+def test_a_gpu_rounds_its_own_changes(monkeypatch, wire, side_is_eager):
+    """A lone worker's rounds leave its path alone, so any fault in its words or base would show."""
+    monkeypatch.setattr(_packing, "BLOCKS_AT_ONCE", 2)
+
+    def center_after(where, **options):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(5, 200), nn.BatchNorm1d(200), nn.Tanh(), nn.Linear(200, 3))
+        fragments = {"elastic.fragments": 2}
+        options |= {"communication_period": 2, "overlap": False, "steps": 13, "settings": fragments}
+        with where, wrap(net, algorithm="async_diloco", **options) as wrapped:
+            while wrapped.running:
+                take_step(net, wrapped, 0.1)
+        return dict(net.named_parameters())
+
+    exact = center_after(contextlib.nullcontext())
+    packed = []
+    pack = _packing.pack
+    monkeypatch.setattr(_packing, "pack", lambda *given: packed.append(1) or pack(*given))
+    rounded = center_after(fake_gpu(side_is_eager), wire=wire)
+    assert packed
+    torch.testing.assert_close(rounded, exact, rtol=0, atol=2e-4)
+
+
+def test_a_gpus_base_follows_the_center():
+    net = small_net()
+    halved = {"elastic.outer_learning_rate": 0.5}
+    options = {"algorithm": "async_diloco", "wire": "int2", "overlap": False, "settings": halved}
+    with fake_gpu(), wrap(net, communication_period=2, **options) as wrapped:
+        while wrapped.exchanges < 3:
+            take_step(net, wrapped)
+        base = wrapped._tensors._packer._base[0, :45].clone()
+        with wrapped.center():
+            torch.testing.assert_close(base, net[0].weight.flatten(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("bits", [4, 2])
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_packing_on_a_gpu_hides_no_bad_value(bits, bad):
+    changes = torch.ones(1, 256)
+    changes[0, 9] = bad
+    words, _ = _packing.pack(changes, torch.tensor([[256.0]]), bits)
+    assert not words[0, 0].isfinite()

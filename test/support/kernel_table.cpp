@@ -430,6 +430,33 @@ void check_copies(Device& device) {
   }
 }
 
+void check_packing(Device& device) {
+  for (const Packing packing : {Packing::kInt4, Packing::kInt2}) {
+    for (const std::size_t count : {1, 17, 256, 2600}) {
+      CAPTURE(packing, count);
+      std::vector<float> values = coarse_floats(count, 1);  // So that sums are exact in any order.
+      const std::vector<float> center = coarse_floats(count, 2);
+      // A block with no change, and one with a single change.
+      if (count > 1024) std::copy_n(center.begin() + 257, 767, values.begin() + 257);
+      const auto pack = [&](Device& on) {
+        const Guarded snapshot(on, values, 1);
+        const Guarded base(on, center, 1);
+        const Guarded words(on, std::vector<std::uint16_t>(2 * packed_words(packing, count)), 2);
+        on.pack_change(
+            {packing, count, snapshot.data(), base.data(), reinterpret_cast<float*>(words.data())});
+        return contents(words, snapshot, base);
+      };
+      compare_with_reference(device, 0, pack);
+
+      // The upper half of the first word, after the guards, must show what is not finite.
+      for (const float bad : {NAN, INFINITY}) {
+        values.front() = bad;
+        CHECK((static_cast<unsigned>(pack(device).at(64 + 2 + 1)) & 0x7f80U) == 0x7f80U);
+      }
+    }
+  }
+}
+
 void check_losses(Device& device) {
   for (const LossKind kind : {LossKind::kBinary, LossKind::kSquared}) {
     for (const int rows : {1, 45, 300}) {

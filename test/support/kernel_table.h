@@ -14,6 +14,7 @@ void check_large_block(kernels::Device& device);
 void check_conditioning(kernels::Device& device);
 void check_norms(kernels::Device& device);
 void check_copies(kernels::Device& device);
+void check_packing(kernels::Device& device);
 void check_losses(kernels::Device& device);
 
 }  // namespace easgd::test

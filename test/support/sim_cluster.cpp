@@ -90,10 +90,17 @@ void SimCluster::start_exchange(Client& client, const SimExchange& exchange) {
                       const protocol::Method&) { codec.decode(reply, run.values, run.count, -1); },
         .leave_out = [](const sync::LocalRun& /*run*/) {}};
   }
-  start(client, exchange.channel,
-        {Operation::kExchange, client.weights.data(), &groups, exchange.due,
-         settings.sends_changes() ? client.center_copy.data() : nullptr, exchange.tables,
-         exchange.round, exchange.run_step});
+  sync::Transfer transfer{Operation::kExchange,
+                          client.weights.data(),
+                          &groups,
+                          exchange.due,
+                          settings.sends_changes() ? client.center_copy.data() : nullptr,
+                          exchange.tables,
+                          exchange.round,
+                          exchange.run_step};
+  transfer.pace = exchange.pace;
+  transfer.is_last = exchange.is_last;
+  start(client, exchange.channel, transfer);
 }
 
 void SimCluster::exchange(std::size_t rank) {

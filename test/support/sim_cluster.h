@@ -35,6 +35,8 @@ struct SimExchange {
   std::uint64_t run_step = 0;
   std::size_t channel = 0;
   sync::GroupSet due = sync::GroupSet().set();
+  protocol::Pace pace;
+  bool is_last = false;
 };
 
 /// Shards with an open job, and clients that say and send only what a test scripts. It is for tests

@@ -128,6 +128,7 @@ class SimJob::Machine : public Process {
       return job_.kill(*this, true);
     }
     Turn turn{now, view(), stopping, true};
+    for (TransferState& transfer : turn.view.transfers) transfer.ended_at = now;
     try {
       for (const ShardLink& link : links) {
         if (link.failure()) throw Error(*link.failure());

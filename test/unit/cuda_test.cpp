@@ -93,7 +93,22 @@ TEST_CASE("CUDA matches the reference on the table of kernels", "[cuda][cuda_ker
   check_norms(*device);
   check_layers(*device);
   check_copies(*device);
+  check_packing(*device);
   check_losses(*device);
+}
+
+TEST_CASE("a GPU rounds its own changes, just as the host would", "[cuda][cuda_kernels]") {
+  if (!has_gpus(1)) return;
+  for (const std::string wire : {"int4", "int2"}) {
+    CAPTURE(wire);
+    SmallNet net(
+        branching_net({"elastic={algorithm: async_diloco, fragments: 3, outer_momentum: 0.5}",
+                       "elastic.wire=" + wire}));
+    // A value that rounds the other way is made up for only a round later.
+    check_close(net.train(gpus({0}), {1, 0, 0.3F, false}, 8).center,
+                net.train(alone(kernels::cpu::make_device(1)), {1, 0, 0.3F, false}, 8).center,
+                2e-3);
+  }
 }
 
 TEST_CASE("data that a GPU holds gives the host's batches, bit for bit", "[cuda][cuda_kernels]") {

@@ -36,6 +36,7 @@ TEST_CASE("the CPU matches the reference with every instruction set", "[kernels]
     check_layers(*device);
     check_norms(*device);
     check_copies(*device);
+    check_packing(*device);
     check_losses(*device);
   });
 }

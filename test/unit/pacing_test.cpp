@@ -81,6 +81,12 @@ TEST_CASE("the period is the shortest that hides an exchange, and follows the li
   CHECK(period_after(tuner, {0.002, 0.001, 0.49}) == 10);
 }
 
+TEST_CASE("clocked rounds are refused in a deterministic run", "[pacing]") {
+  check_refused(
+      [] { parse_settings("elastic: {algorithm: async_diloco}\ntrain: {deterministic: true}"); },
+      {"elastic.algorithm", "such as diloco"});
+}
+
 TEST_CASE("an automatic period is refused where it cannot work", "[pacing]") {
   for (const std::string obstacle :
        {"algorithm: local_sgd}", "overlap: false}", "moving_rate: tensorflow}",

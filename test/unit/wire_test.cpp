@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/cpu/flat.h"
 #include "test/support/checks.h"
 #include "test/support/sim_cluster.h"
 
@@ -121,7 +122,7 @@ TEST_CASE("packing hides no bad value from the shard", "[exchange]") {
   const std::size_t place = GENERATE(0, 40);
   SimCluster sim({.shapes = {{41}}});
   sim.worker(0).weights[place] = bad;
-  exchange_on(sim, 0, "int8", GENERATE("easgd", "downpour"));
+  exchange_on(sim, 0, GENERATE("int8", "int4", "int2"), GENERATE("easgd", "downpour"));
   CHECK(sim.shard(0).load().refusals == 1);
   CHECK(sim.center()[place] == 0);
 }
@@ -159,11 +160,42 @@ TEST_CASE("no change is lost on a narrow wire, however small beside its weight",
   CHECK(sim.center()[1] == before + worker.weights[1]);
 }
 
+TEST_CASE("few bits come close to the best for a bell curve, and keep a lone value", "[exchange]") {
+  const auto lost_share = [](const Wire& wire, std::vector<float> values) {
+    const sync::Codec& codec = *sync::codecs().at(wire);
+    const double before = kernels::cpu::sum_of_squares(values.data(), values.size());
+    std::vector<float> words(codec.words(values.size()));
+    codec.encode_with_residual(values.data(), words.data(), values.size());
+    return kernels::cpu::sum_of_squares(values.data(), values.size()) / before;
+  };
+  std::vector<float> bell(10000);
+  for (std::uint64_t term = 0; term < 12; ++term)
+    kernels::cpu::mix(bell.data(), 1, random_floats(bell.size(), term).data(), 1, bell.size());
+  // The least that any four or sixteen levels lose is 0.1175 and 0.0095 (Max, 1960).
+  CHECK(lost_share("int2", bell) < 0.125);
+  CHECK(lost_share("int4", bell) < 0.016);
+  // Changes that go one way for many rounds must not pile up in the residual.
+  std::vector<float> residual(bell.size());
+  const sync::Codec& codec = *sync::codecs().at("int2");
+  std::vector<float> words(codec.words(bell.size()));
+  for (int round = 0; round < 40; ++round) {
+    kernels::cpu::mix(residual.data(), 1, bell.data(), 1, bell.size());
+    codec.encode_with_residual(residual.data(), words.data(), bell.size());
+  }
+  CHECK(kernels::cpu::sum_of_squares(residual.data(), bell.size()) <
+        kernels::cpu::sum_of_squares(bell.data(), bell.size()));
+  CHECK(lost_share("int2", {3, -3, 4, 3, -4}) == 0);
+  std::vector<float> lone(300);
+  lone[7] = lone[299] = -3;
+  for (const char* wire : {"int4", "int2"}) CHECK(lost_share(wire, lone) < 1e-6);
+}
+
 TEST_CASE("100 workers are as stable on a narrow wire", "[quadratic]") {
   const double exact = error_of_a_fleet("fp32");
   CHECK(exact < 0.02);
   CHECK(std::abs(error_of_a_fleet("bf16") / exact - 1) < 0.01);
   CHECK(std::abs(error_of_a_fleet("int8") / exact - 1) < 0.01);
+  CHECK(error_of_a_fleet("int2") / exact < 1.2);
 }
 
 }  // namespace easgd::test

@@ -124,7 +124,7 @@ void NativeReplica::carry_out(const StepPlan& plan, const Move& move) {
     part.pass({.apply = applies}, plan.applied);
     part.pass({.snapshot = snapshots}, plan.snapshotted);
   }
-  send_snapshot(plan.snapshot, plan.snapshotted);
+  send_snapshot(plan);
 }
 
 void NativeReplica::step(const StepPlan& plan, std::span<const GradientRows> rows) {
@@ -139,21 +139,40 @@ void NativeReplica::pass(const StepPlan& plan) {
   carry_out(plan, [](DeviceReplica& part, kernels::ElasticPass elastic) { part.pass(elastic); });
 }
 
-void NativeReplica::send_snapshot(sync::GroupSet groups, sync::Fragment fragment) {
-  if (groups[sync::kTables] && rows_event_) {
+void NativeReplica::send_snapshot(const StepPlan& plan) {
+  if (plan.snapshot[sync::kTables] && rows_event_) {
     rows_.snapshot();
     rows_event_->record(Stream::kCompute);
     rows_event_->precede(Stream::kExchange);
     rows_.download(Stream::kExchange);
     rows_event_->record(Stream::kExchange);
   }
-  if (!groups[sync::kWeights]) return;
+  if (!plan.snapshot[sync::kWeights]) return;
+  const kernels::Mirror<float>& staging = parts_.front().staging();
+  if (packer_)
+    plan.packs ? packer_->pack(plan.snapshotted)
+               : packer_->rebase(staging.device(), plan.snapshotted);
   staging_event_->record(Stream::kCompute);
   staging_event_->precede(Stream::kExchange);
-  pipeline_->each_exchanged(fragment, [&](std::size_t begin, std::size_t end) {
-    parts_.front().staging().download(Stream::kExchange, begin, end);
-  });
+  const auto download = [&](std::size_t begin, std::size_t end) {
+    staging.download(Stream::kExchange, begin, end);
+  };
+  if (packer_ && plan.packs) {
+    packer_->download(Stream::kExchange, plan.snapshotted);
+    const std::vector<Variable>& variables = pipeline_->variables();
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      if (plan.snapshotted.contains(i) && variables[i].options.policy == Policy::kAveraged)
+        download(variables[i].offset, variables[i].offset + variables[i].size);
+    }
+  } else {
+    pipeline_->each_exchanged(plan.snapshotted, download);
+  }
   staging_event_->record(Stream::kExchange);
+}
+
+const float* NativeReplica::offer_packing(const sync::PackedChanges& layout) {
+  if (device().shares_host_memory()) return nullptr;
+  return packer_.emplace(device(), layout, staging_.front(), arena_size_).host_words();
 }
 
 bool NativeReplica::staging_arrived(sync::GroupSet groups, bool wait) {
@@ -183,6 +202,7 @@ void NativeReplica::store_staging(const sync::Transfer& exchange, bool whole) {
 }
 
 void NativeReplica::hand_out_staging(sync::Fragment fragment) {
+  if (packer_) packer_->subtract_staging(fragment);
   pipeline_->each_exchanged(fragment, [&](std::size_t begin, std::size_t end) {
     broadcast(shifted(staging_, begin), end - begin);
   });
@@ -222,6 +242,7 @@ void NativeReplica::store_weights() {
   parts_.front().weights().upload(Stream::kCompute);
   broadcast(weights_, arena_size_);
   rows_.adopt(weights().data());
+  if (packer_) packer_->rebase(weights_.front());
   std::copy_n(weights().begin(), host().center_copy.size(), center_copy_.data());
   hand_out_center_copy(center_copy_.data());
   synchronize();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "easgd/base/random.h"
+#include "worker/native/change_packer.h"
 #include "worker/native/device_choice.h"
 #include "worker/native/table_exchange.h"
 
@@ -48,6 +49,7 @@ class NativeReplica final : public Replica {
   Measures measures(bool wait) override;
   StallClock& stall_clock() override { return stall_clock_; }
 
+  const float* offer_packing(const sync::PackedChanges& layout) override;
   Arenas host() const override {
     return {weights(),
             parts_.front().staging().host(),
@@ -91,7 +93,7 @@ class NativeReplica final : public Replica {
   void carry_out(const StepPlan& plan, const Move& move);
   void hand_out_staging(sync::Fragment fragment);
   void hand_out_center_copy(const float* from);
-  void send_snapshot(sync::GroupSet groups, sync::Fragment fragment);
+  void send_snapshot(const StepPlan& plan);
   void synchronize();
 
   DeviceGroup group_;
@@ -103,6 +105,7 @@ class NativeReplica final : public Replica {
   StallClock stall_clock_;
   std::deque<DeviceReplica> parts_;
   TableExchange rows_;
+  std::optional<ChangePacker> packer_;
   // Each part's array, for the collective.
   std::vector<float*> weights_;
   std::vector<float*> gradients_;

@@ -30,16 +30,24 @@ void take_clocked_step(const CenterChunk& chunk) {
   if (!chunk.is_late) mix(chunk.center, 1, velocity, rate * momentum, chunk.count);
 }
 
+/// Momentum makes the center move 1 / (1 - momentum) times as far as the mean of the workers, which
+/// more workers make less noisy. That also magnifies what noise is left, so it fades at the end.
 double automatic_momentum(const RunState& run) {
-  if (run.progress >= 1) return 0;
-  return 1 - 1 / std::min(std::sqrt(run.workers), 2.0);
+  constexpr double kMostGain = 3.5;
+  constexpr double kMostGainWithoutEnd = 2;
+  constexpr double kFadingShare = 0.15;
+  constexpr double kFewestFadingRounds = 4;
+  const bool ends = run.rounds > 0;
+  const double gain = std::min(std::pow(run.workers, 0.4), ends ? kMostGain : kMostGainWithoutEnd);
+  const double fading = ends ? std::max(kFadingShare, kFewestFadingRounds / run.rounds) : 1;
+  return (1 - 1 / gain) * std::min((1 - run.progress) / fading, 1.0);
 }
 
 }  // namespace
 
 void add_async_diloco(Algorithms& all) {
   all["async_diloco"] = {
-      .options = {{"outer_learning_rate", {1e-6, 10}, 1, [](const RunState&) { return 1.0; }},
+      .options = {{"outer_learning_rate", {1e-6, 10}, 1},
                   {"outer_momentum", {0, 0.9999}, 0.5, automatic_momentum}},
       .has_clocked_rounds = true,
       .for_statistics = "easgd",
