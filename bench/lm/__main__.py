@@ -154,8 +154,13 @@ class Races:
             for period, delay in ((20, 0), (20, 5), (40, 0), (40, 10))
         ]
         ours = [
-            replace(self.tuned(RECIPE), period=period, fragments=fragments)
-            for period, fragments in ((20, 1), (20, 3), (40, 1), ("auto", 1))
+            replace(self.tuned(RECIPE), period=period, fragments=fragments, shares_hosts=shares)
+            for period, fragments, shares in (
+                (20, 1, False),
+                (20, 3, False),
+                (20, 1, True),
+                (10, 1, True),
+            )
         ]
         runs = {
             name: self.best([on_slow_link(each) for each in candidates], seconds_to_target)

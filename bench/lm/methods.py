@@ -32,6 +32,8 @@ class Run:
     delay_steps: int = 0
     """That torchft takes before it waits for a fragment."""
     matchmaking_seconds: float = 1
+    shares_hosts: bool = False
+    """Each worker's host has a shard of the center, so that no one link carries it all."""
     workers: int = 8
     steps: int = 6400
     """Of all workers together."""
@@ -66,14 +68,15 @@ class Member:
     synchronizations: Callable[[], int] = lambda: 0
 
 
-def servers_of(run: Run, place: Place) -> list[str]:
-    return [f"{place.addresses[-1]}:{2222 + i}" for i in range(2 if run.kill_seconds else 1)]
+def server_hosts(run: Run) -> list[int]:
+    return list(range(run.workers)) if run.shares_hosts else [-1] * (2 if run.kill_seconds else 1)
 
 
 def job_config(run: Run, place: Place) -> dict[str, Any]:
     workers = [f"{address}:1" for address in place.addresses[:-1]]
+    servers = [f"{place.addresses[host]}:{2222 + i}" for i, host in enumerate(server_hosts(run))]
     return {
-        "cluster": {"ps": servers_of(run, place), "chief": ["chief:1"], "worker": workers},
+        "cluster": {"ps": servers, "chief": ["chief:1"], "worker": workers},
         "network": {"insecure": True, "shared_memory": False},
         "run_dir": str(place.folder / "run"),
     }

@@ -119,19 +119,21 @@ class Runner:
             job, _, index = name.partition("-")
             place = Place(int(index), addresses, folder) if job == "worker" else chiefs
             work = partial(trainer.train, run, place, self._rows, life, barrier.wait)
+            host = -1 if place.rank is None else place.rank
             if job == "ps":
+                host = methods.server_hosts(run)[int(index)]
                 program = self._programs / "easgd-ps"
                 command = [program, folder / "job.json", f"--task-index={index}"]
                 work = partial(os.execv, program, command)
             elif job == "lighthouse":
                 work = partial(methods.serve_lighthouse, run)
-            processes.start(name, hosts[-1 if place.rank is None else place.rank], work)
+            processes.start(name, hosts[host], work)
 
         workers = [f"worker-{rank}" for rank in range(run.workers)]
         others = ["lighthouse"] if run.method == "torchft" else []
         if methods.METHODS[run.method] is methods.ours:
             (folder / "job.json").write_text(json.dumps(methods.job_config(run, chiefs)))
-            others = ["chief", *(f"ps-{i}" for i in range(len(methods.servers_of(run, chiefs))))]
+            others = ["chief", *(f"ps-{i}" for i in range(len(methods.server_hosts(run))))]
         victims = itertools.cycle(["worker-0", f"ps-{run.seed % 2}", "chief"])
         began_at = time.monotonic()
         try:
