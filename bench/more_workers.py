@@ -15,6 +15,7 @@ from racing import at_most, show, verdict
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 TUNING_SEED, SEEDS = 1001, (1, 2, 3)
+RATES = (0.005, 0.01, 0.02, 0.04)
 FASHION = [str(CONFIGS / "fashion_mlp.yaml")]
 CLOCKED = ["--set=elastic.algorithm=async_diloco", "--set=elastic.wire=int2"]
 
@@ -30,7 +31,7 @@ def workers(programs: Path) -> bool:
     """Synchronous training is one worker that takes all the workers' batches as one."""
 
     def accuracies(arguments: list[str]) -> list[float]:
-        tried = [[*arguments, f"--set=optimizer.learning_rate={rate}"] for rate in (0.01, 0.02)]
+        tried = [[*arguments, f"--set=optimizer.learning_rate={rate}"] for rate in RATES]
         best = max(tried, key=lambda each: scores(programs, each, TUNING_SEED)["accuracy"])
         return [100 * scores(programs, best, seed)["accuracy"] for seed in SEEDS]
 

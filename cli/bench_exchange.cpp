@@ -140,7 +140,7 @@ Command bench_exchange_command() {
        "easgd bench exchange --mib 64",
        with_timing_flags(
            {{"mib", "N", "The model's size; 64 by default"},
-            {"wire", "NAME", "fp32, bf16 or int8"},
+            {"wire", "NAME", "fp32, bf16, int8, int4 or int2"},
             {"shared-memory", "", "Send tensors as a job does within one host, and not by TCP"},
             {"workers", "N", "Clients that exchange at once; 1 by default"}})},
       bench_exchange};

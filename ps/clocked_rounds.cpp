@@ -1,6 +1,7 @@
 #include "ps/clocked_rounds.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ps/bootstrap.h"
 
@@ -11,6 +12,9 @@ namespace {
 constexpr double kGraceShare = 0.15;
 /// A trainer that has been silent for so many rounds leaves its share to the others.
 constexpr double kRoundsOfSilence = 2.5;
+/// For this share of a round after a chunk's has closed, none opens. A chunk that a late worker has
+/// up to date would otherwise stay a round ahead of its others, and hold all its replies up.
+constexpr double kLateShare = 0.45;
 
 template <class Value>
 Value median(std::vector<Value>& values) {
@@ -21,14 +25,14 @@ Value median(std::vector<Value>& values) {
 
 }  // namespace
 
-void ClockedRounds::hear(const protocol::Request& request, Instant now) {
+void ClockedRounds::hear(const protocol::Request& request) {
   if (members_.size() <= request.sender.id) members_.resize(request.sender.id + 1);
   Member& own = members_[request.sender.id];
   if (own.incarnation != request.sender.incarnation) own = {request.sender.incarnation};
   // Otherwise every window of a slow link's chunks would cost the others a grace.
   if (own.pace.exchange != request.pace.exchange) own.is_excused = false;
   own.pace = request.pace;
-  own.heard_at = now;
+  own.heard_in_round = rounds_;
   own.has_left = request.is_last;
 }
 
@@ -40,14 +44,19 @@ void ClockedRounds::take_roll(const Membership& membership, Instant now) {
     Member& member = members_[rank];
     const bool trains = session.is_working(now) && session.state().has_weights;
     if (trains && !session.is_held_by(member.incarnation))
-      member = {.incarnation = session.incarnation(), .heard_at = now};
+      member = {.incarnation = session.incarnation(), .heard_in_round = rounds_};
     member.is_awaited = trains && !member.is_excused && !member.has_left;
-    member.has_share = member.heard_at == now ||
-                       ((trains || member.has_left) &&
-                        to_seconds(now - member.heard_at) <=
-                            kRoundsOfSilence * std::max(round_seconds_, member.pace.round_seconds));
+    const double slowness = round_seconds_ > 0 ? member.pace.round_seconds / round_seconds_ : 1;
+    member.has_share =
+        (trains || member.has_left) &&
+        rounds_ - member.heard_in_round <= kRoundsOfSilence * std::max(slowness, 1.0);
   }
   round_seconds_ = round_seconds();
+}
+
+bool ClockedRounds::awaits_others(std::uint32_t rank) const {
+  return std::ranges::count(members_, true, &Member::is_awaited) >
+         (members_[rank].is_awaited ? 1 : 0);
 }
 
 float ClockedRounds::round_seconds() const {
@@ -85,11 +94,13 @@ protocol::RoundTiming ClockedRounds::timing(Instant middle, Instant arrival) con
 void ClockedRounds::add(Pending pending, bool seen_last_move, const Membership& membership,
                         Instant now, const Rounds::Serve& serve) {
   const protocol::Request& request = pending.request;
-  hear(request, now);
+  hear(request);
   take_roll(membership, now);
-  if (middles_.size() >= kMaxChunks) middles_.clear();
-  const Instant middle = middles_.try_emplace(request.offset, now).first->second;
-  if (request.is_last || !seen_last_move) {
+  if (closed_.size() >= kMaxChunks) closed_.clear();
+  const auto [middle, late_until] = closed_.try_emplace(request.offset, Closed{now}).first->second;
+  const Chunk chunk{request.offset, request.count};
+  if (request.is_last || !seen_last_move ||
+      (now < late_until && !open_.contains(chunk) && awaits_others(request.sender.id))) {
     const bool leaves = request.is_last;
     pending.timing = timing(middle, now);
     assign_shares({&pending, 1});
@@ -97,7 +108,7 @@ void ClockedRounds::add(Pending pending, bool seen_last_move, const Membership& 
     if (leaves) review(membership, now, serve);
     return;
   }
-  const auto [entry, opens] = open_.try_emplace({request.offset, request.count});
+  const auto [entry, opens] = open_.try_emplace(chunk);
   Round& round = entry->second;
   if (opens) {
     round.grace =
@@ -157,7 +168,9 @@ bool ClockedRounds::try_to_close(Round& round, const Membership& membership, Ins
     entry.second.pending.timing = timing(middle, entry.second.at);
     group.push_back(std::move(entry.second.pending));
   }
-  middles_[group.front().request.offset] = middle;
+  closed_[group.front().request.offset] = {middle, now + from_seconds(kLateShare * round_seconds_)};
+  const double seconds = to_seconds(now - std::exchange(counted_at_, now));
+  rounds_ += seconds < round_seconds_ ? seconds / round_seconds_ : 1;
   assign_shares(group);
   serve(group, false);
   return true;

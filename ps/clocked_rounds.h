@@ -26,7 +26,7 @@ class ClockedRounds {
   struct Member {
     std::uint64_t incarnation = 0;
     protocol::Pace pace;
-    Instant heard_at;
+    double heard_in_round = 0;
     bool is_excused = false;  ///< A round has closed without it, in this exchange or since.
     bool has_left = false;
     // As of the last `take_roll`.
@@ -45,10 +45,17 @@ class ClockedRounds {
     Duration grace{};
   };
 
+  /// A chunk's last round.
+  struct Closed {
+    Instant middle;      ///< Its median arrival.
+    Instant late_until;  ///< Too soon for any request to be meant for the next.
+  };
+
   using Chunk = std::pair<std::uint64_t, std::uint32_t>;  ///< Offset and count.
 
   void take_roll(const Membership& membership, Instant now);
-  void hear(const protocol::Request& request, Instant now);
+  void hear(const protocol::Request& request);
+  bool awaits_others(std::uint32_t rank) const;
   /// The median of what the members would like.
   float round_seconds() const;
   void assign_shares(std::span<Pending> group) const;
@@ -59,7 +66,9 @@ class ClockedRounds {
   std::vector<Member> members_;  ///< By rank.
   float round_seconds_ = 0;
   std::map<Chunk, Round> open_;
-  std::map<std::uint64_t, Instant> middles_;  ///< The last round's median arrival, by offset.
+  std::map<std::uint64_t, Closed> closed_;  ///< By offset.
+  double rounds_ = 0;  ///< About how many have passed. It stands still while none closes.
+  Instant counted_at_;
 };
 
 }  // namespace easgd::ps

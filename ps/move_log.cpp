@@ -29,7 +29,7 @@ void MoveLog::publish(const std::string& codec) {
   chosen.decode(words.data, next.data, size(), 1);
 
   moves_.push_back({hash_, words});
-  while (moves_.size() > chosen.moves_kept()) moves_.pop_front();
+  while (moves_.size() > std::max<std::size_t>(chosen.moves_kept(), 1)) moves_.pop_front();
   published_ = next;
   hash_ = sync::hash_of({next.data, size()});
   owes_delivery_ = false;
@@ -41,6 +41,7 @@ const Payload& MoveLog::published() {
 }
 
 void MoveLog::answer(std::uint64_t copy_hash, protocol::Reply& reply) {
+  if (reply.is_late && is_current(copy_hash)) return;
   const auto last_seen = std::ranges::find(moves_.rbegin(), moves_.rend(), copy_hash, &Move::from);
   if (last_seen == moves_.rend()) {
     reply.payload = published();

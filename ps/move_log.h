@@ -24,7 +24,7 @@ class MoveLog {
 
   /// What a worker that has no copy should start from.
   const protocol::Payload& published();
-  /// Fills in the payload that brings a copy up to date.
+  /// Fills in the payload that brings a copy up to date. A late reply may need none.
   void answer(std::uint64_t copy_hash, protocol::Reply& reply);
 
   std::size_t size() const { return center_.size(); }

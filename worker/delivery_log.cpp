@@ -30,10 +30,12 @@ void DeliveryLog::note(const Exchange& exchange, Track& track) {
   // Rows that a shard's absence has held back go with the exchange after this one.
   const bool holds_rows_back = std::exchange(track.was_partial, !result.whole) && exchange.has_rows;
   if (!has_arrived || holds_rows_back) return;
-  // Being late again shows that a round has closed since.
-  track.delivered_step =
-      result.is_late ? std::max(track.delivered_step, late_step) : track.snapshot_step;
-  if (result.is_late) track.late_step = track.snapshot_step;
+  if (result.is_late) {
+    if (!result.saw_no_round) track.delivered_step = std::max(track.delivered_step, late_step);
+    track.late_step = track.snapshot_step;
+  } else {
+    track.delivered_step = track.snapshot_step;
+  }
   track.delivered_center = exchange.center;
   if (exchange.has_weights) lost_step_ = forfeited_step_;
 }

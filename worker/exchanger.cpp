@@ -78,13 +78,13 @@ std::uint64_t Exchanger::period() const {
   return std::max(period_of(lanes_.front()), clock_ ? clock_->least_period() : 0);
 }
 
-/// At the coming step. An automatic period grows rather than wait.
+/// At the coming step. An automatic period grows rather than wait, as any does in clocked rounds.
 bool Exchanger::is_due(const Lane& lane, Instant now) {
   if (is_clocked(lane))
     return clock_->is_due({steps_ + 1, now}, period_of(lane)) && lane.is_quiet();
   const sync::ParameterGroup& group = schedule_.groups[lane.first];
-  if (group.period == sync::kAutoPeriod)
-    return steps_ + 1 - lane.snapshot_step >= tuner_.period() && lane.is_quiet();
+  if (group.period == sync::kAutoPeriod || clock_)
+    return steps_ + 1 - lane.snapshot_step >= period_of(lane) && lane.is_quiet();
   if (period_share_ == 1 || group.period == protocol::kNoBudget)
     return (steps_ + 1 + group.phase) % group.period == 0;
   const double period = period_share_ * static_cast<double>(group.period);

@@ -31,8 +31,13 @@ protocol::Pace RoundClock::send(std::size_t fragment, Mark now, std::uint64_t pe
   last_ = sent_[fragment] = now;
   const double wish =
       std::max(static_cast<double>(period) * step_seconds_.value(), least_seconds());
+  // A change that spans many rounds is mostly progress that the center has made since.
+  constexpr double kFreshRounds = 2;
+  const double fresh = round_seconds_ > 0 && is_measured
+                           ? std::min(kFreshRounds * round_seconds_ / seconds, 1.0)
+                           : 1;
   return pace_ = {pace_.exchange + 1,
-                  is_measured ? static_cast<float>(samples_a_step_ * steps / seconds) : 0,
+                  is_measured ? static_cast<float>(fresh * samples_a_step_ * steps / seconds) : 0,
                   std::min(static_cast<float>(wish), protocol::kMaxRoundSeconds),
                   static_cast<std::uint32_t>(sent_.size())};
 }
@@ -46,13 +51,18 @@ protocol::Pace RoundClock::last_pace() {
 void RoundClock::hear(const std::optional<protocol::RoundTiming>& timing, Instant ended_at) {
   if (!last_) return;
   const double lead = timing ? timing->lead_seconds : 0;
+  const double delay = to_seconds(ended_at - last_->time) - std::max(lead, 0.0);
   if (timing) {
     round_seconds_ = timing->round_seconds;
-    delay_seconds_.note(to_seconds(ended_at - last_->time) - std::max(lead, 0.0));
+    delay_seconds_.note(delay);
   }
+  const double blocked = blocks() ? delay : 0;
   due_at_.reset();
   if (round_seconds_ > 0)
-    due_at_ = last_->time + from_seconds(lead + round_seconds_ / static_cast<double>(sent_.size()));
+    due_at_ = last_->time +
+              from_seconds(lead + blocked + round_seconds_ / static_cast<double>(sent_.size()));
+  if (!blocks()) return;
+  for (Mark& mark : sent_) mark.time += ended_at - last_->time;
 }
 
 }  // namespace easgd::worker

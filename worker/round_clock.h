@@ -19,7 +19,8 @@ class RoundClock {
     Instant time;
   };
 
-  /// A round lasts at least `least_delays` times as long as a reply takes.
+  /// A round lasts at least `least_delays` times as long as a reply takes. With 0, the worker
+  /// waits for each reply, and that time is no part of a round.
   RoundClock(std::size_t fragments, int samples_a_step, double least_delays)
       : samples_a_step_(samples_a_step), least_delays_(least_delays), sent_(fragments) {}
 
@@ -54,6 +55,7 @@ class RoundClock {
     std::size_t count_ = 0;
   };
 
+  bool blocks() const { return least_delays_ == 0; }
   double least_seconds() const;
 
   int samples_a_step_;

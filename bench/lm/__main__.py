@@ -80,6 +80,14 @@ class Races:
         }
         return show(title, samples, unit, digits=3 if unit == "nats" else 2)
 
+    def sooner(self, title: str, runs: dict[str, Run]) -> float:
+        """How many times sooner the second reaches its target. A first that never does counts with
+        its whole run."""
+        theirs, ours = self.show(title, runs, seconds_to_target, "s").values()
+        whole, _ = self.show("The whole run", runs, lambda each: each["seconds"], "s").values()
+        self.show("Its last loss", runs, loss, "nats")
+        return min(theirs, whole) / ours
+
     def blocking(self) -> Run:
         """Our blocking DiLoCo is torchft's arithmetic, so it takes the settings tuned for that."""
         return replace(self.tuned(TORCHFT), method="diloco")
@@ -138,10 +146,10 @@ class Races:
             for name, run in (("easgd diloco", self.blocking()), (RECIPE, self.tuned(RECIPE)))
         }
         title = f"Time to a loss of {self.target()}, at speeds of 1:1:2:4"
-        theirs, ours = self.show(title, runs, seconds_to_target, "s").values()
+        sooner = self.sooner(title, runs)
         stalls = self.show("The largest stall", runs, lambda each: 100 * each["stall"], "%")
         return [
-            at_least(theirs / ours, "sooner than blocking DiLoCo", 1.7),
+            at_least(sooner, "sooner than blocking DiLoCo", 1.7),
             verdict("target under 1% stalled", stalls[RECIPE] < 1),
         ]
 
@@ -167,8 +175,7 @@ class Races:
             for name, candidates in (("torchft", theirs), (RECIPE, ours))
         }
         title = f"Time to a loss of {self.target()}, at 10 Mbit/s with 100 ms of delay"
-        torchft, own = self.show(title, runs, seconds_to_target, "s").values()
-        return [at_least(torchft / own, "sooner than torchft", 3)]
+        return [at_least(self.sooner(title, runs), "sooner than torchft", 3)]
 
     def download(self) -> list[bool]:
         """Its steps are slow enough for 32 workers, and each takes as many."""

@@ -85,6 +85,12 @@ bool ShardLink::is_busy() const {
   return std::ranges::any_of(channels_, [](const Channel& c) { return c.chunker.has_value(); });
 }
 
+bool ShardLink::is_seeding() const {
+  return status_.wants_weights && std::ranges::any_of(channels_, [](const Channel& c) {
+           return c.chunker && c.chunker->transfer().operation == Operation::kSeed;
+         });
+}
+
 bool ShardLink::is_ending() const { return std::ranges::any_of(channels_, &Channel::is_ending); }
 
 void ShardLink::shorten_timeout(Duration timeout, Instant now) {
@@ -137,6 +143,8 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
         status.nonce < last_ordered_nonce_ ? std::optional(time_of(status.nonce)) : std::nullopt;
   }
   if (status.nonce <= status_.nonce) return;
+  // It may have overtaken the last replies to a seed, which must not be given up for that.
+  if (status.is_express && !status.wants_weights && is_seeding()) return;
   const bool restarted =
       status_.nonce != 0 && status.shard_incarnation != status_.shard_incarnation;
   if (restarted) {
@@ -275,6 +283,7 @@ void ShardLink::on_reply(const protocol::Reply& reply) {
     wire_bytes_ += reply.payload.size * sizeof(float);
   channel.result.served = true;
   channel.result.is_late = channel.result.is_late || reply.is_late;
+  if (reply.is_late && reply.payload.size == 0) channel.result.saw_no_round = true;
   if (!channel.result.timing) channel.result.timing = reply.timing;
   --channel.unanswered;
   flight = {.chunk = flight.chunk};

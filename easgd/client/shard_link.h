@@ -34,7 +34,8 @@ struct TransferResult {
   bool dropped = false;  ///< Some part took the center without moving it.
   /// An exchange has met a restarted shard that this replica did not refill.
   bool is_unacquainted = false;
-  bool is_late = false;  ///< Some part has moved the center after its round was closed.
+  bool is_late = false;       ///< Some part has moved the center after its round was closed.
+  bool saw_no_round = false;  ///< And none had closed since the last exchange.
   std::optional<protocol::RoundTiming> timing;  ///< Of the first part that has one.
 
   bool refused() const { return objection != protocol::Objection::kNone; }
@@ -148,6 +149,7 @@ class ShardLink {
   void end_transfer(std::size_t index);
   bool can_serve(const Channel& channel) const;
   bool is_busy() const;
+  bool is_seeding() const;
   std::size_t window_bytes() const;
   void send_heartbeat(Instant now, LinkEffects& out);
   bool is_backed_up(Instant now) const;

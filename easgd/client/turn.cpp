@@ -40,6 +40,7 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
                 result.dropped || own.dropped,
                 result.is_unacquainted || own.is_unacquainted,
                 result.is_late || own.is_late,
+                result.saw_no_round || own.saw_no_round,
                 result.timing ? result.timing : own.timing};
     }
     view.confirmed = view.confirmed && (link.confirmed() || !up);

@@ -304,7 +304,7 @@ struct Method {
 /// What a worker tells a shard, so that rounds can be closed by the clock.
 struct Pace {
   std::uint64_t exchange = 0;   ///< The sender's count, the same in all of an exchange's chunks.
-  float samples_a_second = 0;   ///< That made this change; 0 if unknown.
+  float samples_a_second = 0;   ///< That this change stands for; 0 if unknown.
   float round_seconds = 0;      ///< What the sender would like; 0 if unknown.
   std::uint32_t fragments = 1;  ///< Which take turns within that time.
 };
@@ -367,6 +367,7 @@ struct Reply {
   std::optional<RoundTiming> timing;
   bool is_late = false;  ///< The change is in the center, but not in what this reply gives.
   /// The payload is so many moves of the center, in this codec; or with none, the center itself.
+  /// It is empty if the sender's copy is up to date.
   std::uint32_t moves = 0;
   std::string codec;
 };

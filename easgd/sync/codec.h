@@ -30,12 +30,10 @@ class Codec {
   /// Whether the words are the floats themselves.
   virtual bool is_exact() const { return false; }
 
-  /// How many of the center's moves a shard keeps in it: a few, in at most half the center's size.
+  /// How many of the center's moves a shard keeps in it: as many as take fewer bytes than the
+  /// center. So a worker whose link can keep up with the moves can also catch up with them.
   std::size_t moves_kept() const {
-    constexpr std::size_t kMost = 4;
-    return is_exact() ? 0
-                      : std::clamp<std::size_t>(
-                            kernels::kPackedBlock / 2 / words(kernels::kPackedBlock), 1, kMost);
+    return (kernels::kPackedBlock - 1) / words(kernels::kPackedBlock);
   }
 
   /// Turns `values` into the residual: what the words have left out, for the caller to send later.

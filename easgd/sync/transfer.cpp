@@ -237,7 +237,8 @@ std::uint64_t Chunker::hash_of_copy(const Chunk& chunk) const {
 
 std::optional<Payload> Chunker::center_after(const Chunk& chunk,
                                              const protocol::Reply& reply) const {
-  if (reply.moves == 0) return reply.payload;
+  if (reply.moves == 0)
+    return reply.is_late && reply.payload.size == 0 ? gather_copy(chunk) : reply.payload;
   const auto codec = codecs().find(reply.codec);
   const std::size_t words = codec != codecs().end() ? codec->second->words(chunk.count) : 0;
   if (words == 0 || reply.payload.size != words * reply.moves) return std::nullopt;

@@ -180,7 +180,7 @@ def test_a_list_of_optimizers_steps_as_one_in_fragments():
     ours, theirs = small_net(), small_net()
     options = {"algorithm": "async_diloco", "communication_period": 2, "steps": 20}
     with ElasticAverageOptimizer(
-        split(ours), ours, overlap=False, settings={"elastic.fragments": 2}, **options
+        parts := split(ours), ours, overlap=False, settings={"elastic.fragments": 2}, **options
     ) as wrapped:
         plain = split(theirs)
         schedules = [torch.optim.lr_scheduler.StepLR(each, 5, 0.5) for each in (wrapped, *plain)]
@@ -193,6 +193,8 @@ def test_a_list_of_optimizers_steps_as_one_in_fragments():
                     optimizer.step()
             for schedule in schedules:
                 schedule.step()
+            if step == 2:
+                parts[0].load_state_dict(copy.deepcopy(parts[0].state_dict()))
             if step == 7:
                 wrapped.load_state_dict(copy.deepcopy(wrapped.state_dict()))
         assert wrapped.exchanges > 1

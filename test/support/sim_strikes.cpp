@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <set>
 
+#include "easgd/base/process.h"
+
 namespace easgd::test {
 namespace {
 
@@ -18,7 +20,7 @@ SimJobOptions drawn_job(Random& random) {
   const auto one_of = [&](const auto& registry) {
     return std::next(registry.begin(), static_cast<int>(random.below(registry.size())))->first;
   };
-  const std::string algorithm = one_of(sync::algorithms());
+  const std::string algorithm = environment("EASGD_ALGORITHM").value_or(one_of(sync::algorithms()));
   SimJobOptions options{
       .shards = static_cast<std::uint32_t>(1 + random.below(3)),
       .workers = static_cast<std::uint32_t>(1 + random.below(random.below(8) == 0 ? 6 : 3)),

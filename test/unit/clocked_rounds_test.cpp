@@ -8,6 +8,7 @@
 #include "test/support/checks.h"
 #include "test/support/sim_cluster.h"
 #include "test/support/sim_strikes.h"
+#include "worker/round_clock.h"
 
 namespace easgd::test {
 namespace {
@@ -32,6 +33,7 @@ class ClockedTeam {
                 const std::function<float(std::size_t rank, std::size_t i)>& change,
                 bool is_last = false) {
     ++exchanges_;
+    sim.run_for(rest);
     for (const std::size_t rank : ranks) {
       for (std::size_t i = 0; i < weights[rank].size(); ++i) weights[rank][i] += change(rank, i);
       sim.worker(rank).weights = weights[rank];
@@ -51,6 +53,7 @@ class ClockedTeam {
 
   SimCluster sim;
   std::vector<std::vector<float>> weights;
+  Duration rest = 5s;  ///< Before each exchange. A round lasts 10 s.
 
  private:
   std::vector<float> speeds_;
@@ -101,6 +104,7 @@ TEST_CASE("a late change counts as if it had been on time, and costs the others 
   ClockedTeam punctual({1, 1, 1}, "fp32", 16);
   ClockedTeam tardy({1, 1, 1}, "fp32", 16);
   punctual.exchange({0, 1, 2}, by_rank);
+  tardy.rest = 0s;
   const Instant start = tardy.sim.now();
   tardy.exchange({0, 1}, by_rank);
   CHECK(std::abs(to_seconds(tardy.sim.now() - start) - 1.5) < 0.01);
@@ -109,16 +113,55 @@ TEST_CASE("a late change counts as if it had been on time, and costs the others 
   CHECK(tardy.sim.worker(2).result().is_late);
   CHECK(std::abs(tardy.sim.worker(2).result().timing.value().lead_seconds + 1.5) < 0.01);
   check_close(tardy.weights[2], tardy.weights[0], 1e-6);
+  tardy.rest = 5s;
   for (ClockedTeam* team : {&punctual, &tardy}) team->exchange({0, 1, 2}, by_rank);
   check_close(tardy.weights[0], punctual.weights[0], 1e-6);
 }
 
 TEST_CASE("last changes wait for nobody, and add up to their mean", "[rounds]") {
   ClockedTeam team({1, 1, 1}, "int2", 16);
+  team.exchange({0, 1, 2}, [](auto /*rank*/, auto /*i*/) { return 0; });
+  team.sim.run_for(60s);  // As while they all validate.
+  team.rest = 0s;
   const Instant start = team.sim.now();
   for (const std::size_t rank : first_ranks(3)) team.exchange({rank}, by_rank, true);
   CHECK(team.sim.now() - start < 10ms);
   check_close(team.sim.center(), std::vector(16, 1.5F * 2), 1e-4);
+}
+
+TEST_CASE("a late worker is not held for a chunk that has not moved", "[rounds]") {
+  ClockedTeam team({1, 1, 1}, "int2", 2048);
+  const auto first_chunk = [](std::size_t /*rank*/, std::size_t i) { return i < 1024 ? 1.0F : 0; };
+  team.exchange({0, 1}, first_chunk);
+  team.rest = 0s;
+  const Instant start = team.sim.now();
+  team.exchange({2}, first_chunk);
+  CHECK(team.sim.now() - start < 10ms);
+  CHECK(team.sim.worker(2).result().saw_no_round);
+  CHECK(team.sim.worker(2).center_copy == team.sim.worker(0).center_copy);
+}
+
+TEST_CASE("a change that spans many rounds counts for less", "[rounds]") {
+  worker::RoundClock clock(1, 1, 2);
+  const auto at = [](std::uint64_t step) {
+    return worker::RoundClock::Mark{step, Instant() + step * 100ms};
+  };
+  clock.is_due(at(0), 10);
+  CHECK(clock.send(0, at(10), 10).samples_a_second == 10);
+  clock.hear(protocol::RoundTiming{0, 1}, at(11).time);
+  CHECK(clock.send(0, at(30), 10).samples_a_second == 10);
+  CHECK(clock.send(0, at(130), 10).samples_a_second == 2);
+}
+
+TEST_CASE("a worker that waits for its replies keeps its period, however slow they are",
+          "[rounds]") {
+  SimJobOptions options =
+      clocked_job(3, {"elastic.overlap=false", "elastic.communication_period=5"});
+  options.faults.max_delay = 200ms;
+  SimJob job(options);
+  job.run_for(40s);
+  const protocol::Work& work = job.worker(0).state.work;
+  CHECK(std::abs(static_cast<double>(work.steps) / static_cast<double>(work.exchanges) - 5) < 2);
 }
 
 TEST_CASE("all workers get the same few bytes, however many there are", "[rounds]") {
@@ -145,7 +188,7 @@ TEST_CASE("all workers get the same few bytes, however many there are", "[rounds
 }
 
 TEST_CASE("a worker that has missed moves gets them, or after too many the center", "[rounds]") {
-  const std::size_t missed = GENERATE(1, 4, 5);
+  const std::size_t missed = GENERATE(1, 15, 16);
   CAPTURE(missed);
   ClockedTeam team({1, 1, 1}, "int2", 1024);
   const std::vector<float> changes = random_floats(1024, 1);
@@ -153,7 +196,7 @@ TEST_CASE("a worker that has missed moves gets them, or after too many the cente
   for (std::size_t round = 0; round < missed; ++round) team.exchange({0, 1}, change);
   team.exchange({2}, change);
   CHECK(team.sim.worker(2).center_copy == team.sim.worker(0).center_copy);
-  CHECK(team.sim.worker(2).view().wire_bytes == 272 + (missed < 5 ? missed * 272 : 4096));
+  CHECK(team.sim.worker(2).view().wire_bytes == 272 + (missed < 16 ? missed * 272 : 4096));
 }
 
 TEST_CASE("workers of any speeds keep to one clock, and none waits", "[rounds]") {

@@ -37,7 +37,7 @@ std::uint64_t outliers_of(const SimJob& job) { return job.disk.summary.value().w
 
 }  // namespace
 
-// EASGD_SEEDS=FIRST-LAST tries others.
+// EASGD_SEEDS=FIRST-LAST tries others, and EASGD_ALGORITHM=NAME only that algorithm.
 TEST_CASE("every guarantee holds under any schedule of faults", "[guarantees]") {
   const char* given = std::getenv("EASGD_SEEDS");
   char* dash = nullptr;

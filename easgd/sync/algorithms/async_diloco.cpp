@@ -1,8 +1,8 @@
 // DiLoCo in rounds that the clock closes. With w a worker's share of the samples, and k its copy of
 // the center:
 //
-//     g = the sum of w * (x - k);  m = outer_momentum * m + g
-//     c += outer_learning_rate * (g + outer_momentum * m);  x = c
+//     g = the sum of w * (k - x);  m = outer_momentum * m + g
+//     c -= outer_learning_rate * (g + outer_momentum * m);  x = c
 //
 // That is linear in g, so a late change is added as if its round had had it.
 
@@ -21,13 +21,13 @@ void take_clocked_step(const CenterChunk& chunk) {
   using kernels::cpu::mix;
   const float rate = chunk.method.options[kAsyncRate];
   const float momentum = chunk.method.options[kAsyncMomentum];
-  const protocol::Payload sum = protocol::Payload::allocate(chunk.count);
-  std::fill_n(sum.data, chunk.count, 0.0F);
-  for (const Contribution& each : chunk.contributions) each.add_share_to(sum.data);
-  float* velocity = chunk.slots[0];
-  mix(velocity, chunk.is_late ? 1 : momentum, sum.data, 1, chunk.count);
-  mix(chunk.center, 1, sum.data, rate * (chunk.is_late ? 1 + momentum : 1), chunk.count);
-  if (!chunk.is_late) mix(chunk.center, 1, velocity, rate * momentum, chunk.count);
+  const protocol::Payload change = protocol::Payload::allocate(chunk.count);  // Which is -g.
+  std::fill_n(change.data, chunk.count, 0.0F);
+  for (const Contribution& each : chunk.contributions) each.add_share_to(change.data);
+  float* m = chunk.slots[0];
+  mix(m, chunk.is_late ? 1 : momentum, change.data, -1, chunk.count);
+  mix(chunk.center, 1, change.data, rate * (chunk.is_late ? 1 + momentum : 1), chunk.count);
+  if (!chunk.is_late) mix(chunk.center, 1, m, -rate * momentum, chunk.count);
 }
 
 /// Momentum makes the center move 1 / (1 - momentum) times as far as the mean of the workers, which
@@ -51,7 +51,7 @@ void add_async_diloco(Algorithms& all) {
                   {"outer_momentum", {0, 0.9999}, 0.5, automatic_momentum}},
       .has_clocked_rounds = true,
       .for_statistics = "easgd",
-      .slots = {"outer_velocity"},
+      .slots = {"outer_momentum"},
       .state_decay = [](const protocol::Method& m) -> double { return m.options[kAsyncMomentum]; },
       .worker = kFollowMoves,
       .serve = take_clocked_step};
