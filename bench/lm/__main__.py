@@ -125,7 +125,7 @@ class Races:
         return [at_most(ours / theirs, "one worker's loss", 1)]
 
     def outer(self) -> list[bool]:
-        """The automatic outer momentum against plain averaging, in a short run and in a small job."""
+        """Automatic outer momentum against plain averaging, in a short run and in a small job."""
         results = []
         for workers, steps in ((8, 1600), (2, 1600)):
             ours = replace(

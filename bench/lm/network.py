@@ -72,7 +72,7 @@ def _delay_frames(other_end: dict[int, int], seconds: float) -> None:
 
 @contextmanager
 def hosts(count: int, mbit: float = 0, delay: float = 0) -> Iterator[list[Host]]:
-    """Each link carries `mbit` each way, if that is set. From host to host takes `delay` seconds."""
+    """A link carries `mbit` each way, if that is set. From host to host takes `delay` seconds."""
     made = [Host(f"easgd-{os.getpid()}-{i}", f"10.9.0.{i + 1}") for i in range(count)]
     switch = f"easgd-{os.getpid()}-switch"
     other_end: dict[int, int] = {}

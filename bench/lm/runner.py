@@ -118,12 +118,14 @@ class Runner:
         def start(name: str, life: int = 0) -> None:
             job, _, index = name.partition("-")
             place = Place(int(index), addresses, folder) if job == "worker" else chiefs
-            work = partial(trainer.train, run, place, self._rows, life, barrier.wait)
+            work: Callable[[], object] = partial(
+                trainer.train, run, place, self._rows, life, barrier.wait
+            )
             host = -1 if place.rank is None else place.rank
             if job == "ps":
                 host = methods.server_hosts(run)[int(index)]
                 program = self._programs / "easgd-ps"
-                command = [program, folder / "job.json", f"--task-index={index}"]
+                command = [str(program), str(folder / "job.json"), f"--task-index={index}"]
                 work = partial(os.execv, program, command)
             elif job == "lighthouse":
                 work = partial(methods.serve_lighthouse, run)
@@ -160,7 +162,7 @@ class Runner:
     @torch.no_grad()
     def _loss(self, weights: torch.Tensor) -> float:
         torch.nn.utils.vector_to_parameters(weights, self._model.parameters())
-        return statistics.mean(self._model(rows).item() for rows in self._held_out.split(32))
+        return statistics.fmean(self._model(rows).item() for rows in self._held_out.split(32))
 
     def _seconds_to(self, target: float, history: list[tuple[float, torch.Tensor]]) -> float | None:
         """From when on the loss stays at the target or below, with a line between two scores."""

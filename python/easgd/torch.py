@@ -47,7 +47,9 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
             raise TypeError("write ElasticAverageOptimizer(optimizer, model, ...)")
         if any(isinstance(each, ElasticAverageOptimizer) for each in parts):
             raise InputError("that optimizer is wrapped already")
-        self.optimizer = parts[0] if len(parts) == 1 else JointOptimizer(parts)
+        self.optimizer: torch.optim.Optimizer = (
+            parts[0] if len(parts) == 1 else JointOptimizer(parts)
+        )
         self._model = model = getattr(model, "_orig_mod", model)  # Behind torch.compile.
         self._shows_center = False
         self._tensors = TensorReplica(model, self.optimizer, trade_frozen)

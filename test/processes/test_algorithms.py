@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -49,6 +50,14 @@ def test_clocked_rounds_learn_on_two_bits_in_fragments(lab, period):
     assert lab.summary()["eval"]["accuracy"] > 0.85
     lab.train(*flags, "--set=train.steps=6100", "--ps=3").finish()
     assert lab.summary()["steps"] == 6100
+
+
+def test_a_sweep_covers_clocked_rounds(lab):
+    varied = ["--vary=elastic.communication_period=10,auto", "--vary=elastic.wire=fp32,int2"]
+    fixed = ["--set=elastic.algorithm=async_diloco", "--set=train.steps=900", "--run-dir=sweep"]
+    lab.easgd("sweep", SYNTHETIC, *varied, *fixed)
+    with open(lab.folder / "sweep" / "results.csv", newline="") as file:
+        assert [float(row["accuracy"]) > 0.85 for row in csv.DictReader(file)] == [True] * 4
 
 
 def test_fragments_that_cannot_be_had_draw_a_warning(lab):
