@@ -16,8 +16,8 @@ using protocol::Operation;
 
 namespace {
 
-/// An automatic period of clocked rounds is at least this, since shorter ones learn no faster.
-constexpr std::uint64_t kLeastClockedPeriod = 16;
+/// An automatic period of clocked rounds is at least the default one.
+constexpr std::uint64_t kLeastClockedPeriod = 10;
 
 bool has_one_lane(const ExchangeSchedule& schedule) {
   const sync::ParameterGroup& tables = schedule.groups[sync::kTables];
@@ -34,9 +34,9 @@ DeliveryLog delivery_log(const ExchangeSchedule& schedule) {
 
 RoundClock round_clock(const ExchangeSchedule& schedule) {
   const sync::ParameterGroup& weights = schedule.groups[sync::kWeights];
-  // A reply that is a whole round late makes the outer step unstable. One that is a quarter of a
-  // round late costs little.
-  const std::size_t delays = weights.period == sync::kAutoPeriod ? 4 : 2;
+  // A reply that is a whole round late makes the outer step unstable. Short of that, a shorter
+  // round gains more than its relatively later reply costs.
+  const std::size_t delays = weights.period == sync::kAutoPeriod ? 3 : 2;
   return {weights.fragments.size(), schedule.samples_a_step,
           schedule.overlap ? static_cast<double>(std::max(delays, weights.fragments.size())) : 0};
 }

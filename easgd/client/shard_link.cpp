@@ -21,6 +21,15 @@ Instant time_of(std::uint64_t nonce) {
   return Instant(Duration(static_cast<Duration::rep>(nonce)));
 }
 
+/// A large ledger comes less often. It has an interval or so for each worker, and should not make a
+/// worker's download grow with their number; but a restarted shard 0 needs one from the last
+/// second.
+Duration time_to_next(const protocol::Ledger& ledger) {
+  const std::size_t intervals = ledger.coverage.done.intervals().size();
+  return std::max<Duration>(2ms * (intervals + ledger.coverage.lengths.size()),
+                            std::min<Duration>(25ms * intervals, 900ms));
+}
+
 }  // namespace
 
 ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shard, std::string name,
@@ -167,10 +176,7 @@ void ShardLink::on_status(protocol::Status status, Instant now) {
         status.wants_restore && restored_ != std::pair(status.shard_incarnation, status.generation);
   if (status.ledger && status.generation == heartbeat_.state.generation) {
     ledger_ = status.ledger;
-    // A large one comes less often.
-    constexpr Duration kTimeAnInterval = 2ms;
-    next_ledger_ = now + kTimeAnInterval * (ledger_->coverage.done.intervals().size() +
-                                            ledger_->coverage.lengths.size());
+    next_ledger_ = now + time_to_next(*ledger_);
   }
   was_admitted_ = was_admitted_ || status.credit_bytes > 0;
   status_ = std::move(status);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <thread>
 
 #include "easgd/sync/settings.h"
 #include "test/support/checks.h"
@@ -123,6 +124,27 @@ TEST_CASE("a deterministic overlap applies each result one period later", "[algo
     }
   }
   check_close(train("{overlap: true}"), std::vector(2, static_cast<float>(expected.c)), 1e-5);
+}
+
+TEST_CASE("loops of their own meet in clocked rounds, on two bits", "[algorithms][threads]") {
+  VariableRegistry variables;
+  for (const char* name : {"x", "y"}) variables.get_variable(name, {16});
+  Team team(
+      kWorkers, "{name: sgd, learning_rate: 0.02}", variables,
+      {.config =
+           "train: {steps: 900}\nelastic: {algorithm: async_diloco, wire: int2, fragments: 2}"});
+  team.together([](ElasticAverageOptimizer& worker) {
+    for (; worker.running(); worker.step()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      for (std::size_t i = 0; i < 32; ++i)
+        worker.gradients()[i] = worker.weights()[i] - static_cast<float>(i % 5);
+    }
+    worker.finish();
+  });
+  for (std::size_t i = 0; i < 32; ++i) {
+    CHECK(std::abs(team[0].weights()[i] - static_cast<float>(i % 5)) < 0.2F);
+    CHECK(team[1].weights()[i] == team[0].weights()[i]);
+  }
 }
 
 TEST_CASE("a worker whose step hangs holds nobody up", "[algorithms]") {

@@ -234,9 +234,8 @@ TEST_CASE("clocked rounds keep their pace when any process dies or freezes", "[r
   }
 }
 
-TEST_CASE("a round lasts at least twice as long as a reply takes, or four times if auto",
-          "[rounds]") {
-  for (const auto& [period, delays] : {std::pair("2", 2), std::pair("auto", 4)}) {
+TEST_CASE("a round lasts at least twice as long as a reply takes, or thrice if auto", "[rounds]") {
+  for (const auto& [period, delays] : {std::pair("2", 2), std::pair("auto", 3)}) {
     CAPTURE(period);
     SimJobOptions options = clocked_job(3, {std::string("elastic.communication_period=") + period});
     options.faults.max_delay =
