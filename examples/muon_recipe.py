@@ -11,7 +11,7 @@ import torch
 import easgd
 import easgd.torch
 
-RATE = 0.015
+RATE = 0.01
 
 role = easgd.role()
 torch.manual_seed(role.seed)

@@ -152,10 +152,11 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   request.operation = transfer_.operation;
   request.offset = part.offset + (part.table != nullptr ? 0 : chunk.first);
   request.count = static_cast<std::uint32_t>(chunk.count);
-  if (part.group != nullptr) request.method = part.group->method;
-  if (part.takes_options)
-    request.method.options = transfer_.options.value_or(request.method.options);
-  if (exchanges() && part.group->worker.follows_moves) request.copy_hash = hash_of_copy(chunk);
+  if (part.group != nullptr) {
+    request.method = part.group->method;
+    if (exchanges() && part.group->worker.follows_moves) request.copy_hash = hash_of_copy(chunk);
+  }
+  if (part.takes_options && transfer_.options) request.method.options = *transfer_.options;
   request.is_last = transfer_.is_last;
   request.pace = transfer_.pace;
   request.round = transfer_.round;
@@ -242,7 +243,7 @@ std::optional<Payload> Chunker::center_after(const Chunk& chunk,
   const auto codec = codecs().find(reply.codec);
   const std::size_t words = codec != codecs().end() ? codec->second->words(chunk.count) : 0;
   if (words == 0 || reply.payload.size != words * reply.moves) return std::nullopt;
-  const Payload center = gather_copy(chunk);
+  Payload center = gather_copy(chunk);
   for (std::size_t move = 0; move < reply.moves; ++move)
     codec->second->decode(reply.payload.data + move * words, center.data, chunk.count, 1);
   return center;
