@@ -5,7 +5,8 @@ set(protocol_sources
   kernels/cpu/few_bits.cpp kernels/cpu/flat.cpp kernels/cpu/narrow.cpp
   easgd/protocol/messages.cpp easgd/protocol/wire.cpp
   easgd/client/turn.cpp easgd/client/elastic_client.cpp easgd/client/shard_link.cpp
-  easgd/sync/algorithm.cpp easgd/sync/codec.cpp easgd/sync/table_rows.cpp easgd/sync/transfer.cpp
+  easgd/sync/algorithm.cpp easgd/sync/codec.cpp easgd/sync/packed_changes.cpp
+  easgd/sync/table_rows.cpp easgd/sync/transfer.cpp
   easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
   easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
   easgd/transport/local_socket.cpp easgd/transport/probe.cpp easgd/transport/shared_slots.cpp
