@@ -1,7 +1,7 @@
 """Trains one byte-level transformer by every method, on equal tokens, beside each target.
 
 Each rival gets four tuning runs on one seed, and its best settings then run on three others. All
-parts together take about two hours on two cores. It exits 1 if a target is missed.
+parts together take over two hours on two cores. It exits 1 if a target is missed.
 """
 
 import argparse
