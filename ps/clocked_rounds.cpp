@@ -101,11 +101,10 @@ void ClockedRounds::add(Pending pending, bool seen_last_move, const Membership& 
   const Chunk chunk{request.offset, request.count};
   if (request.is_last || !seen_last_move ||
       (now < late_until && !open_.contains(chunk) && awaits_others(request.sender.id))) {
-    const bool leaves = request.is_last;
     pending.timing = timing(middle, now);
     assign_shares({&pending, 1});
     serve({&pending, 1}, true);
-    if (leaves) review(membership, now, serve);
+    if (request.is_last) review(membership, now, serve);
     return;
   }
   const auto [entry, opens] = open_.try_emplace(chunk);

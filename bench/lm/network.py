@@ -21,6 +21,15 @@ CLONE_NEWNET, CLONE_NEWUTS = 0x40000000, 0x04000000
 TUNSETIFF, TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
 
 
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _enter_namespace(name: str) -> None:
+    with open(f"/run/netns/{name}") as file:
+        if _libc.setns(file.fileno(), CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), f"cannot enter {name}")
+
+
 @dataclass(frozen=True)
 class Host:
     namespace: str
@@ -28,10 +37,9 @@ class Host:
 
     def enter(self) -> None:
         """Moves this process there. Peers find each other by host name, so that is the address."""
-        libc = ctypes.CDLL(None, use_errno=True)
-        with open(f"/run/netns/{self.namespace}") as file:
-            if libc.setns(file.fileno(), CLONE_NEWNET) or libc.unshare(CLONE_NEWUTS):
-                raise OSError(ctypes.get_errno(), f"cannot enter {self.namespace}")
+        _enter_namespace(self.namespace)
+        if _libc.unshare(CLONE_NEWUTS):
+            raise OSError(ctypes.get_errno(), "cannot take a host name of its own")
         socket.sethostname(self.address)
         for name in [name for name in os.environ if "proxy" in name.lower()]:
             del os.environ[name]
@@ -46,16 +54,13 @@ class Host:
 def _open_tap(namespace: str, name: str) -> int:
     """The device lives in that namespace for as long as the descriptor is open."""
     home = os.open("/proc/self/ns/net", os.O_RDONLY)
-    libc = ctypes.CDLL(None, use_errno=True)
-    with open(f"/run/netns/{namespace}") as file:
-        if libc.setns(file.fileno(), CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), f"cannot enter {namespace}")
+    _enter_namespace(namespace)
     try:
         tap = os.open("/dev/net/tun", os.O_RDWR)
         fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), TAP_WITHOUT_HEADER))
         return tap
     finally:
-        libc.setns(home, CLONE_NEWNET)
+        _libc.setns(home, CLONE_NEWNET)
         os.close(home)
 
 

@@ -218,13 +218,12 @@ void ShardLink::watch(Instant now, LinkEffects& out) {
     reconnected_at_ = now;
   }
   // TCP can take many minutes to notice a peer that vanished.
+  const bool is_silent = now - std::max(heard_at_, reconnected_at_) >
+                         (down_ ? std::max<Duration>(options_.lease, 4 * round_trip_) : patience_);
   // Nor does an express answer show that the usual connection still works.
-  const bool is_stuck = now - std::max(heard_in_order_at_, reconnected_at_) >
-                        std::max(patience_, options_.timeout / 4);
-  if ((down_ || !is_stuck) &&
-      now - std::max(heard_at_, reconnected_at_) <=
-          (down_ ? std::max<Duration>(options_.lease, 4 * round_trip_) : patience_))
-    return;
+  const bool is_stuck = !down_ && now - std::max(heard_in_order_at_, reconnected_at_) >
+                                      std::max(patience_, options_.timeout / 4);
+  if (!is_silent && !is_stuck) return;
   // A link that is merely very slow must still get a chunk through in the end.
   if (!down_ && is_busy()) patience_ = std::min(2 * patience_, options_.timeout);
   down_ = true;

@@ -66,10 +66,9 @@ void serve_outer_step(const CenterChunk& chunk,
   std::vector<float> scratch(2 * count);
   float* gradient = scratch.data();
   float* move = gradient + count;
-  const float share = 1 / static_cast<float>(chunk.contributions.size());
   for (Contribution& each : chunk.contributions) {
     if (!each.is_change()) mix(each.values(), 1, chunk.center, -1, count);
-    mix(gradient, 1, each.values(), -share, count);
+    mix(gradient, 1, each.values(), -each.share(), count);
   }
   if (!chunk.is_late) step(chunk, gradient, move);
   mix(chunk.center, 1, move, 1, count);

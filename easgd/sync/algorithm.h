@@ -64,7 +64,9 @@ class Contribution {
   bool is_change() const { return is_change_; }
   /// The values, decoded at the first call. They may be changed.
   float* values();
-  /// Adds the values as they were sent, times the sender's share of the round.
+  /// The sender's weight in its round's mean.
+  float share() const { return share_; }
+  /// Adds the values as they were sent, times that.
   void add_share_to(float* sum) const {
     if (share_ > 0) wire_.up->decode(words_, sum, count_, share_);
   }
