@@ -138,7 +138,7 @@ def rows(programs: Path, folder: Path) -> bool:
             capture_output=True,
         )
         summary = json.loads((run / "summary.json").read_text())
-        shares.append(summary["wire_bytes"] / summary["exchanges"] / (2 * 4 * 16 * count))
+        shares.append(summary["exchange_bytes"] / summary["exchanges"] / (2 * 4 * 16 * count))
     small, large = race("One step with a table of 16 floats a row, batch 128", commands).values()
     print(
         f"  {large / small:.2f}x the time; "

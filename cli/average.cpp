@@ -59,7 +59,14 @@ ExitCode average(const Flags& flags) {
     return static_cast<float>(sum / static_cast<double>(paths.size()));
   });
   for (const char* key : {"best_by", "best_score", "steps"}) metadata.erase(key);
-  save_tensors(output, tensors.variables(), weights.data(), metadata);
+  Tensors mean = tensors_in(tensors.variables(), weights.data());
+  add_aliases(metadata, mean);
+  const auto first = open_safetensors(paths.front());
+  for (const std::string& name : first->names()) {  // Buffers, such as counters, are the first's.
+    if (std::ranges::count(mean, name, &Tensors::value_type::first) == 0)
+      mean.emplace_back(name, first->read(name));
+  }
+  save_tensors(output, mean, metadata);
   fmt::print("Wrote {}: the mean of {} model{}.\n", output, paths.size(),
              paths.size() == 1 ? "" : "s");
   return ExitCode::kFinished;

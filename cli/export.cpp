@@ -12,24 +12,28 @@ ExitCode export_model(const Flags& flags) {
   const std::string output = flags.required("output");
   const RunDirectory run(flags.operand());
   const auto number = flags.integer("checkpoint", 1, 1 << 30);
-  std::string source = run.best_file();
+  std::vector<std::string> sources{run.best_file()};
   std::string steps;
   if (flags.has("best")) {
     if (number) throw InputError("give either --best or --checkpoint");
-    if (!file_exists(source))
+    if (!file_exists(run.best_file()))
       throw InputError(run.path() +
                        " has no best model; one is kept when the config has data.eval");
-    steps = read_metadata(source)["steps"];
+    steps = read_metadata(run.best_file())["steps"];
   } else {
     const auto found = Checkpoints(run.checkpoints()).find(number);
     if (!found)
       throw InputError(fmt::format("{} has no checkpoint{}; is it a run directory?", run.path(),
                                    number ? fmt::format(" {}", *number) : ""));
-    source = found->first;
+    sources = found->first;
     steps = std::to_string(found->second.work.steps);
   }
-  refuse_overwriting(output, {source});
-  write_file(output, {MappedFile(source).bytes()});
+  refuse_overwriting(output, sources);
+  if (sources.size() == 1 && extra_names(read_metadata(sources.front())).empty()) {
+    write_file(output, {MappedFile(sources.front()).bytes()});
+  } else {
+    join_tensor_files(output, sources);
+  }
   fmt::print("Wrote {}: the center after {} steps.\n", output, steps);
   return ExitCode::kFinished;
 }

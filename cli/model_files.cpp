@@ -1,5 +1,6 @@
 #include "cli/model_files.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "easgd/config/document.h"
@@ -28,8 +29,11 @@ void adopt_preprocessing(const SavedModel& model, Options& data) {
 VariableRegistry tensors_of(const std::string& path) {
   const auto file = open_safetensors(path);
   VariableRegistry tensors;
-  for (const std::string& name : file->names())
-    tensors.get_variable(name, file->describe(name).shape);
+  const std::vector<std::string> extras = extra_names(read_metadata(path));
+  for (const std::string& name : file->names()) {
+    if (std::ranges::count(extras, name) == 0)
+      tensors.get_variable(name, file->describe(name).shape);
+  }
   return tensors;
 }
 

@@ -16,7 +16,7 @@ easgd_library(easgd_core
     transport/connections.cpp transport/core_sharing.cpp transport/emulated_link.cpp
     transport/frames.cpp transport/listener.cpp transport/shared_slots.cpp
   COLD_SOURCES
-    base/limits.cpp base/log.cpp base/process.cpp
+    base/host_arena.cpp base/limits.cpp base/log.cpp base/process.cpp
     cluster/address.cpp cluster/cluster_spec.cpp cluster/device_spec.cpp cluster/roles.cpp
     cluster/scheduler.cpp cluster/sources.cpp cluster/tf_config.cpp
     config/document.cpp config/flags.cpp
@@ -28,7 +28,7 @@ easgd_library(easgd_core
     storage/run_directory.cpp storage/safetensors.cpp
     storage/servers_file.cpp storage/warm_start.cpp sync/settings.cpp
     transport/listen.cpp transport/local_socket.cpp transport/probe.cpp transport/secret.cpp
-    variables/layout.cpp variables/placement.cpp variables/registry.cpp
+    variables/layout.cpp variables/placement.cpp variables/registry.cpp variables/shares.cpp
   USES easgd_kernels
   DEPENDS Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog
           Threads::Threads third_party::cereal third_party::protozero third_party::xxhash

@@ -74,6 +74,10 @@ void Center::seed(const Request& request, std::size_t earlier) {
                     request.count);
 }
 
+void Center::store(const Request& request) {
+  std::copy_n(request.payload.data, request.count, values_.get() + request.offset);
+}
+
 Payload Center::pull(const Request& request, bool adopts) {
   const std::uint64_t end = request.offset + request.count;
   Payload values = Payload::copy_of(array(request.slot) + request.offset, request.count);

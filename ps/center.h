@@ -20,6 +20,8 @@ class Center {
 
   /// Makes the chunk the mean of this payload and of the `earlier` ones.
   void seed(const protocol::Request& request, std::size_t earlier);
+  /// Bit for bit.
+  void store(const protocol::Request& request);
   /// A trainer that `adopts` the center gets it as the others know it.
   protocol::Payload pull(const protocol::Request& request, bool adopts);
   /// A slot gains what is restored, once, since it may have gathered more meanwhile.

@@ -40,7 +40,7 @@ ClientSession::Verdict ClientSession::admit(const protocol::Heartbeat& heartbeat
     take_report(heartbeat.state.work, state_.generation == 0);
     state_ = heartbeat.state;
     device_ = heartbeat.device;
-    replies.acknowledge(heartbeat.acked);
+    replies(0).acknowledge(heartbeat.acked);
     note_speed(now);
   }
   return Verdict::kAdmitted;
@@ -57,7 +57,7 @@ void ClientSession::hand_over(std::uint64_t incarnation) {
   former_holders_.push_back(std::exchange(incarnation_, incarnation));
   state_ = {};
   nonce_ = 0;
-  replies = {};
+  replies_.clear();
   if (const auto grant = std::exchange(lease.grant, nullptr)) {
     for (const Interval each : grant->positions)
       lease.held.add(each);  // Until they are taken back.
@@ -80,6 +80,18 @@ bool ClientSession::renew(std::uint64_t incarnation, const Route& from, Instant 
   route_ = from;
   heard_at_ = now;
   return true;
+}
+
+bool ClientSession::holds(const protocol::Request& request) const {
+  const auto log = replies_.find(request.sender.follower);
+  return is_held_by(request.sender.incarnation) && log != replies_.end() &&
+         log->second.is_held(request.sequence);
+}
+
+std::size_t ClientSession::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& entry : replies_) bytes += entry.second.bytes();
+  return bytes;
 }
 
 void ClientSession::recall(const protocol::TrainerRecord& record) {
@@ -120,7 +132,8 @@ protocol::TrainerRecord ClientSession::record(std::uint32_t rank, Instant now) c
           was_taken() ? to_seconds(now - heard_at_) : -1,
           is_present(now),
           false,
-          is_working(now) ? samples_per_second_ : 0};
+          is_working(now) ? samples_per_second_ : 0,
+          state_.processes};
 }
 
 }  // namespace easgd::ps

@@ -64,7 +64,11 @@ class ClientSession {
     bool has_its_share = false;  ///< Of a fixed deal.
   };
 
-  ReplyLog replies;
+  /// Those of one of the holder's processes.
+  ReplyLog& replies(std::uint32_t follower) { return replies_[follower]; }
+  bool holds(const protocol::Request& request) const;
+  std::size_t held_bytes() const;
+
   Lease lease;
   std::optional<Instant> exchanged_at;
   std::uint64_t last_run_step = 0;  ///< Of its exchanges.
@@ -81,6 +85,7 @@ class ClientSession {
   protocol::ClientState state_;
   protocol::Work work_;
   protocol::Work inherited_;
+  std::map<std::uint32_t, ReplyLog> replies_;
   Route route_;
   bool is_closed_ = false;
   bool is_missed_ = false;

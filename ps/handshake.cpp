@@ -64,6 +64,7 @@ std::optional<std::string> wrong_job(const protocol::JobShape& theirs,
     return fmt::format("its cluster has {} workers, but the job's has {}; give every task the same",
                        theirs.trainers, job.trainers);
   }
+  if (theirs.frozen_size != job.frozen_size) return "it has frozen other weights than the job has";
   if (theirs.shard_size == job.shard_size) return std::nullopt;
   return fmt::format("it has {} weights for this server, but the job has {}", theirs.shard_size,
                      job.shard_size);

@@ -33,6 +33,7 @@ Membership::Tally Membership::tally(Instant now) const {
     ++tally.heard;
     tally.stepped += session.work().steps > 0 ? 1 : 0;
     tally.present += session.is_present(now) ? 1 : 0;
+    tally.followers += session.is_present(now) ? std::max(session.state().processes, 1U) - 1 : 0;
     tally.working += working ? 1 : 0;
     tally.settled += activity == Activity::kSettled && session.state().generation != 0 ? 1 : 0;
     tally.broken += activity == Activity::kDiverged || activity == Activity::kFailed ? 1 : 0;

@@ -17,6 +17,7 @@ class Membership {
     std::uint32_t heard = 0;  ///< At any time.
     std::uint32_t stepped = 0;
     std::uint32_t present = 0;
+    std::uint32_t followers = 0;  ///< Of those.
     std::uint32_t working = 0;
     std::uint32_t settled = 0;
     std::uint32_t broken = 0;  ///< Diverged or failed.

@@ -22,10 +22,7 @@ struct Pending {
   std::optional<protocol::RoundTiming> timing;
 
   /// By its sender, or because another process has the sender's place.
-  bool is_given_up(const ClientSession& sender) const {
-    return !sender.is_held_by(request.sender.incarnation) ||
-           !sender.replies.is_held(request.sequence);
-  }
+  bool is_given_up(const ClientSession& sender) const { return !sender.holds(request); }
 };
 
 /// Holds each chunk of a round until every trainer in the rounds has sent it, has moved on to a

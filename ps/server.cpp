@@ -162,12 +162,13 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
   return {Outcome::kInterrupted};
 }
 
-ExitCode run_server(const Job& job, Descriptor inherited) {
+ExitCode run_server(const Job& job, Descriptor inherited, const Door::Options& door) {
   if (job.is_over()) return ExitCode::kFinished;
   const Secret secret = job.secret();
   const gauges::Endpoint endpoint(job.metrics_address());
-  const Shard::End end =
-      serve(server_options(job), listen_as(job, secret, std::move(inherited)), secret);
+  ServerOptions options = server_options(job);
+  options.shard.door = door;
+  const Shard::End end = serve(options, listen_as(job, secret, std::move(inherited)), secret);
   if (end.outcome == Outcome::kInterrupted) {
     log::info(stop_requested() ? "stopped" : "the job was interrupted");
     return stop_exit_code();

@@ -28,6 +28,7 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
                  const std::stop_token& abandon = {}, const std::stop_token& unneeded = {});
 
 /// The whole of a `ps` task. Throws Error.
-ExitCode run_server(const Job& job, Descriptor inherited = Descriptor());
+ExitCode run_server(const Job& job, Descriptor inherited = Descriptor(),
+                    const Door::Options& door = {});
 
 }  // namespace easgd::ps

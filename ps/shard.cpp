@@ -28,11 +28,17 @@ constexpr Duration kLongestStay = 25s;
 }  // namespace
 
 Shard::Shard(const ShardOptions& options, Instant now)
-    : options_(options), heard_at_(now), chief_(options.lease), membership_(1, options.lease) {}
+    : options_(options),
+      heard_at_(now),
+      chief_(options.lease),
+      door_(options.door, options.timeout, now),
+      membership_(1, options.lease) {}
 
 void Shard::receive(protocol::Message message, const Route& from, Instant now, ShardEffects& out) {
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
-    protocol::Message answer = on_heartbeat(*heartbeat, from, now, out);
+    protocol::Message answer = heartbeat->sender.follower != 0
+                                   ? on_follower(*heartbeat, now)
+                                   : on_heartbeat(*heartbeat, from, now, out);
     if (auto* refusal = std::get_if<Refusal>(&answer)) {
       refusal->generation = generation_;
       out.warnings.push_back(fmt::format("refused {}: {}", heartbeat->device, refusal->reason));
@@ -40,6 +46,9 @@ void Shard::receive(protocol::Message message, const Route& from, Instant now, S
     out.messages.emplace_back(from, std::move(answer));
   } else if (auto* request = std::get_if<protocol::Request>(&message)) {
     on_request(std::move(*request), from, now, out);
+  } else if (const auto* knock = std::get_if<protocol::Knock>(&message)) {
+    if (auto answer = door_.answer(*knock, membership_, now))
+      out.messages.emplace_back(from, std::move(*answer));
   } else if (std::holds_alternative<Refusal>(message)) {
     // This is how a message of another protocol version reads. Any answer tells the peer ours.
     out.messages.emplace_back(from, std::move(message));
@@ -102,11 +111,8 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, const Route& f
   if (!answer.advice.empty())
     out.warnings.push_back(
         fmt::format("{} differs from the chief: {}", heartbeat.device, answer.advice));
-  answer.credit_bytes = credit_bytes();
-  answer.chunk_bytes = chunk_bytes();
+  add_terms(heartbeat, *sender, now, answer);
   if (generation_ != 0 && state.generation == generation_) {
-    answer.wants_weights = bootstrap_.wants(
-        id, *sender, {job_step_, chief_.is_present(now) ? chief_.state().job_step : 0}, now);
     answer.wants_restore = from_chief && wants_restore_;
     answer.grant = sender->lease.grant;
     answer.budget_dealt = sender->lease.is_last && sender->nonce() == heartbeat.nonce;
@@ -114,8 +120,35 @@ protocol::Message Shard::on_heartbeat(const Heartbeat& heartbeat, const Route& f
       answer.ledger = std::make_shared<protocol::Ledger>(budget_.ledger(heartbeat.holdings.center));
   }
   answer.rank_work = sender->work();
-  answer.held = sender->replies.held();
   return answer;
+}
+
+protocol::Status Shard::on_follower(const Heartbeat& heartbeat, Instant now) {
+  protocol::Status answer = status(now);
+  answer.nonce = heartbeat.nonce;
+  answer.is_express = heartbeat.is_express;
+  ClientSession* sender = heartbeat.state.generation == generation_ && heartbeat.sender.is_trainer()
+                              ? session(heartbeat.sender.id)
+                              : nullptr;
+  if (sender == nullptr || !sender->was_taken() ||
+      !sender->is_held_by(heartbeat.sender.incarnation))
+    return answer;
+  sender->replies(heartbeat.sender.follower).acknowledge(heartbeat.acked);
+  add_terms(heartbeat, *sender, now, answer);
+  return answer;
+}
+
+void Shard::add_terms(const Heartbeat& heartbeat, ClientSession& sender, Instant now,
+                      protocol::Status& answer) {
+  answer.credit_bytes = credit_bytes();
+  answer.chunk_bytes = chunk_bytes();
+  answer.held = sender.replies(heartbeat.sender.follower).held();
+  if (generation_ == 0 || heartbeat.state.generation != generation_) return;
+  answer.wants_weights =
+      bootstrap_.wants(heartbeat.sender.id, sender,
+                       {job_step_, chief_.is_present(now) ? chief_.state().job_step : 0}, now);
+  answer.wants_frozen = bootstrap_.is_done() &&
+                        frozen_.lender(chief_, membership_, directive_.frozen_hash, now) == &sender;
 }
 
 std::optional<std::string> Shard::open(const Heartbeat& heartbeat, Instant now) {
@@ -135,10 +168,12 @@ std::optional<std::string> Shard::open(const Heartbeat& heartbeat, Instant now) 
   directive_ = heartbeat.state.directive;
   reason_.clear();
   advanced_at_ = worked_at_ = now;
-  load_.center_bytes = center_.values().size_bytes();
+  const std::uint64_t exchanged = shape.shard_size - shape.frozen_size;
+  load_.center_bytes = exchanged * sizeof(float);
+  frozen_ = FrozenPart({exchanged, shape.shard_size});
   restarted_ = directive_.phase >= Phase::kTraining;
   membership_ = Membership(shape.trainers, options_.lease);
-  bootstrap_ = Bootstrap(shape.shard_size, restarted_, now, options_.lease);
+  bootstrap_ = Bootstrap(exchanged, restarted_, now, options_.lease);
   rounds_ = {};
   clocked_rounds_ = {};
   judge_ = OutlierJudge(directive_.outlier_ratio);
@@ -220,6 +255,7 @@ void Shard::disconnect(const Route& route) {
 }
 
 void Shard::tick(Instant now, ShardEffects& out) {
+  followers_ = membership_.tally(now).followers;
   each_session([&](ClientSession& each) {
     const auto news = each.news(now);
     if (!news || options_.index != 0 || directive_.phase >= Phase::kSaved) return;
@@ -257,6 +293,7 @@ protocol::Status Shard::status(Instant now) const {
           .generation = generation_,
           .directive = directive_,
           .filled = bootstrap_.is_done(),
+          .has_frozen = frozen_.is_whole(),
           .stopping = interrupted_at_.has_value(),
           .chief_present = chief_.is_present(now),
           .copy_step = copy_step_,

@@ -8,6 +8,8 @@
 #include "ps/budget.h"
 #include "ps/center.h"
 #include "ps/clocked_rounds.h"
+#include "ps/door.h"
+#include "ps/frozen_part.h"
 #include "ps/outlier_judge.h"
 #include "ps/rounds.h"
 
@@ -27,6 +29,7 @@ struct ShardOptions {
   std::size_t max_credit_bytes = std::size_t{4} << 20U;
   std::size_t max_chunk_bytes = protocol::kUsualChunkBytes;
   std::string job_name;  ///< If it is set, clients must have the same.
+  Door::Options door;
 };
 
 /// What a shard wants done.
@@ -96,6 +99,10 @@ class Shard {
 
   protocol::Message on_heartbeat(const protocol::Heartbeat& heartbeat, const Route& from,
                                  Instant now, ShardEffects& out);
+  protocol::Status on_follower(const protocol::Heartbeat& heartbeat, Instant now);
+  /// What a process needs in order to move its chunks.
+  void add_terms(const protocol::Heartbeat& heartbeat, ClientSession& sender, Instant now,
+                 protocol::Status& answer);
   std::optional<std::string> open(const protocol::Heartbeat& heartbeat, Instant now);
   void follow(const protocol::Heartbeat& heartbeat, ClientSession& sender, Instant now);
   void coordinate(const protocol::Heartbeat& heartbeat, ClientSession& sender, Instant now);
@@ -117,6 +124,7 @@ class Shard {
   ClientSession chief_;
   std::map<std::uint32_t, ClientSession> evaluators_;
   protocol::ShardLoad load_;
+  Door door_;
 
   // The present generation.
   std::uint64_t generation_ = 0;
@@ -135,10 +143,12 @@ class Shard {
   // As last counted.
   std::uint32_t trainers_present_ = 0;
   std::uint32_t trainers_working_ = 0;
+  std::uint32_t followers_ = 0;
   double periods_ = 0;  ///< Rises by one as every trainer makes an exchange.
   Center center_;
   Membership membership_;
   Bootstrap bootstrap_;
+  FrozenPart frozen_;
   Rounds rounds_;
   ClockedRounds clocked_rounds_;
   Budget budget_;

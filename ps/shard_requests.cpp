@@ -19,9 +19,13 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
   if (request.shard_incarnation != options_.shard_incarnation || request.generation != generation_)
     return;
   ClientSession* sender = session(request.sender.id);
-  if (sender == nullptr || !sender->renew(request.sender.incarnation, from, now)) return;
+  // Only a trainer's first process keeps its lease.
+  if (sender == nullptr || !sender->was_taken() ||
+      !(request.sender.follower == 0 ? sender->renew(request.sender.incarnation, from, now)
+                                     : sender->is_held_by(request.sender.incarnation)))
+    return;
   heard_at_ = now;
-  ReplyLog& log = sender->replies;
+  ReplyLog& log = sender->replies(request.sender.follower);
   log.acknowledge(request.acked);
   if (log.has_seen(request.sequence)) {
     ++load_.repeats;
@@ -30,7 +34,7 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
   }
   const bool exchanges = request.operation == Operation::kExchange;
   const bool allowed = (request.operation == Operation::kSeed || bootstrap_.is_done()) &&
-                       (!exchanges || request.sender.is_trainer());
+                       (!exchanges || request.sender.is_trainer()) && frozen_.allows(request);
   const std::optional<sync::Wire> wire = center_.wire_of(request);
   if (!allowed || !wire) return;
   const std::size_t bytes = wire->room_words(request.count) * sizeof(float);
@@ -45,7 +49,7 @@ void Shard::on_request(protocol::Request request, const Route& from, Instant now
   Suspect suspect{{std::move(request), from, bytes}, {}, now};
   const protocol::Request& own = suspect.pending.request;
   const bool has_paused = now - sender->exchanged_at.value_or(Instant()) >= protocol::kFreshTime;
-  if (own.operation != Operation::kPull &&
+  if (own.operation != Operation::kPull && own.operation != Operation::kLend &&
       !wire->up->is_within(own.payload.data, own.count, directive_.weight_limit)) {
     object(suspect.pending, Objection::kUnbound,
            fmt::format("they are not finite, or beyond {:g}", directive_.weight_limit), out);
@@ -126,13 +130,16 @@ void Shard::serve(std::span<Pending> group, bool late, ShardEffects& out) {
     } else if (request.operation == Operation::kExchange) {
       exchanges.push_back(&request);
     } else if (request.operation == Operation::kPull) {
-      const bool adopts =
-          request.sender.is_trainer() && !session(request.sender.id)->state().has_weights;
+      const bool adopts = !frozen_.has_place(request.offset) && request.sender.is_trainer() &&
+                          !session(request.sender.id)->state().has_weights;
       if (adopts) rounds_.note_adoption(request.sender);
       request.payload = center_.pull(request, adopts && phase() == protocol::Phase::kTraining);
     } else {
       if (request.operation == Operation::kRestore) {
         center_.restore(request);
+      } else if (request.operation == Operation::kLend) {
+        center_.store(request);
+        frozen_.note(request);
       } else if (const auto earlier = bootstrap_.take(request)) {
         center_.seed(request, *earlier);
         rounds_.note_seed(request.base_round);
@@ -173,10 +180,11 @@ void Shard::serve_clocked(std::span<Pending> group, bool late, ShardEffects& out
 }
 
 void Shard::send(const Pending& pending, protocol::Reply reply, ShardEffects& out) {
+  const protocol::Sender& sender = pending.request.sender;
   ++load_.requests;
   load_.bytes += pending.bytes;
   out.messages.emplace_back(pending.route,
-                            session(pending.request.sender.id)->replies.keep(std::move(reply)));
+                            session(sender.id)->replies(sender.follower).keep(std::move(reply)));
 }
 
 void Shard::review(Instant now, ShardEffects& out) {
@@ -207,13 +215,13 @@ std::size_t Shard::chunk_bytes() const {
 }
 
 std::size_t Shard::credit_bytes() const {
-  return std::clamp(options_.buffer_bytes / (membership_.sessions().size() + 1), chunk_bytes(),
-                    options_.max_credit_bytes);
+  return std::clamp(options_.buffer_bytes / (membership_.sessions().size() + followers_ + 1),
+                    chunk_bytes(), options_.max_credit_bytes);
 }
 
 std::size_t Shard::held_bytes() const {
-  std::size_t bytes = chief_.replies.bytes();
-  for (const ClientSession& each : membership_.sessions()) bytes += each.replies.bytes();
+  std::size_t bytes = chief_.held_bytes();
+  for (const ClientSession& each : membership_.sessions()) bytes += each.held_bytes();
   return bytes;
 }
 

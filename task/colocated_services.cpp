@@ -144,8 +144,8 @@ void ColocatedServices::save_and_stop(const std::string& reason) {
   if (leading_.valid()) leading_.wait();
 }
 
-const std::vector<float>* ColocatedServices::center() {
-  return chief_ && !chief_->stands_in() ? &chief_->center() : nullptr;
+const float* ColocatedServices::center() {
+  return chief_ && !chief_->stands_in() ? chief_->center().data() : nullptr;
 }
 
 ExitCode ColocatedServices::finish(const std::function<ExitCode()>& work) {

@@ -38,7 +38,7 @@ class ColocatedServices {
 
   // After `finish`.
   /// Null unless the task has ended as its job's own chief.
-  const std::vector<float>* center();
+  const float* center();
   /// Whether the job finished without this task, which has learnt that from the run directory.
   bool was_outrun() const { return was_outrun_; }
 

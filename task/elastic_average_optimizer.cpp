@@ -82,7 +82,7 @@ void ElasticAverageOptimizer::step(std::span<const RowGradient> rows) {
 ExitCode ElasticAverageOptimizer::finish() { return state_->embedded.finish(); }
 
 std::vector<float> ElasticAverageOptimizer::center() {
-  std::vector<float> arena(weights().size());
+  std::vector<float> arena(weights().begin(), weights().end());  // A pull omits frozen ones.
   state_->embedded.pull_center(arena.data());
   return arena;
 }

@@ -1,53 +1,23 @@
 #include "task/embedded_worker.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "easgd/base/process.h"
-#include "easgd/cluster/scheduler.h"
-#include "easgd/config/document.h"
+#include "easgd/base/host_arena.h"
+#include "easgd/base/log.h"
 #include "easgd/storage/safetensors.h"
 #include "ps/server.h"
 
 namespace easgd::task {
 
-Job embedded_job(Options config, const ClusterSpec& cluster, const std::optional<Task>& task) {
-  if (const auto given = environment("EASGD_CONFIG")) {
-    Options launchers =
-        given->starts_with('{') ? Options::parse(*given, "EASGD_CONFIG") : config::load(*given);
-    config::overlay(config.node(), launchers.node());
-  }
-  check_is_for_own_loop(config);
-  ClusterDescription described = find_cluster(config, cluster, task);
-  ask_scheduler({"worker"}, described);
-  Job job = make_own_job(config, described, "worker");
-  job.accepts_changes = environment("EASGD_RESUME") == "1";
-  if (job.task.job == "evaluator") {
-    throw InputError(
-        "a program with its own loop cannot be the evaluator; remove that task, and score the "
-        "center in a worker");
-  }
-  return job;
-}
-
-EmbeddedTraining::EmbeddedTraining(Job job, std::unique_ptr<Optimizer> inner,
-                                   const VariableRegistry& variables)
-    : Training(std::move(job)) {
-  if (!inner) throw InputError("ElasticAverageOptimizer needs an inner optimizer");
-  if (variables.variables().empty())
-    throw InputError("the registry has no variables; declare them first");
-  complete(variables, std::move(inner), job_.config.section("optimizer"));
-}
-
-void EmbeddedTraining::initialize(float* arena) {
-  std::copy(first_center.begin(), first_center.end(), arena);
-}
-
-EmbeddedWorker::EmbeddedWorker(EmbeddedTraining& training, worker::Replica& replica)
+EmbeddedWorker::EmbeddedWorker(EmbeddedTraining& training, worker::Replica& replica,
+                               worker::WorkerShell::Loop loop)
     : training_(training),
       replica_(replica),
+      loop_(std::move(loop)),
+      lease_(training.samples()),
       leads_(training.job().task == training.job().roles.chief) {
-  training.first_center = replica.host().weights;
+  if (training.has_data()) loop_.samples = &lease_;
+  loop_.between_turns = [this] { training_.serve_first_weights(); };
 }
 
 template <class Call>
@@ -75,7 +45,7 @@ void EmbeddedWorker::start() {
     return load_model();
   }
   // Any task with the run directory may have to open the job, if its chief dies first.
-  if (leads_ || job.settings.run_dir) replica_.fetch_weights();
+  training_.lend(&replica_);
   services_.emplace(training_, end_watch, std::nullopt);
   leads_ = services_->is_chief();
   run_ = services_->run();
@@ -83,13 +53,27 @@ void EmbeddedWorker::start() {
   const auto rank = job.roles.rank_of(job.task);
   if (!rank) return static_cast<void>(finish());
   if (rank == 0) recorder_.emplace(training_, run_);
-  worker_.emplace(training_, replica_, run_, services_->hooks());
+  worker_.emplace(training_, replica_, run_, services_->hooks(), loop_);
 }
 
 void EmbeddedWorker::load_model() {
-  load_tensors(RunDirectory(training_.job().settings.run_dir.value_or("")).model_file(),
-               training_.layout().variables(), replica_.host().weights.data());
-  replica_.store_weights();
+  const HostArena model(training_.layout().arena_size());
+  load_tensors({RunDirectory(training_.job().settings.run_dir.value_or("")).model_file()},
+               training_.layout().variables(), model.values().data(), training_.extras());
+  replica_.write_all(model.values().data());
+}
+
+void EmbeddedWorker::check_frozen() {
+  const std::uint64_t joined_with = worker_->frozen_hash();
+  if (joined_with == 0 || replica_.hash_frozen(training_.layout().variables()) == joined_with)
+    return;
+  log::warning(
+      "this program has changed frozen weights, but the job's model keeps their first values; to "
+      "exchange them, pass trade_frozen=True or give them another policy");
+}
+
+void EmbeddedWorker::look_ahead(std::uint64_t steps) {
+  if (worker_) worker_->look_ahead(steps);
 }
 
 bool EmbeddedWorker::running() {
@@ -102,6 +86,7 @@ void EmbeddedWorker::step(std::span<const GradientRows> rows) {
     replica_.step(worker_->plan_step(), rows);
     worker_->end_step();
   });
+  lease_.consume(training_.job().settings.train.samples_a_step());
   may_step_ = false;
   pulled_at_.reset();
 }
@@ -111,15 +96,21 @@ ExitCode EmbeddedWorker::finish() {
   may_step_ = false;
   if (code_ || !services_) return code_.value_or(ExitCode::kFailed);
   code_ = ExitCode::kFailed;
-  code_ = services_->finish(
-      [&] { return worker_ ? told([&] { return worker_->finish(true); }) : ExitCode::kFinished; });
-  const std::vector<float>* center = services_->center();
+  code_ = services_->finish([&] {
+    const std::shared_ptr<void> at_exit(nullptr,
+                                        [&](void* /*unused*/) { training_.lend(nullptr); });
+    if (!worker_) return ExitCode::kFinished;
+    return told([&] {
+      check_frozen();
+      return worker_->finish(true);
+    });
+  });
+  const float* center = services_->center();
   // A chief that does not train, and has lost its place, has no other source of the result.
   if (services_->was_outrun() || (center == nullptr && !worker_ && code_ == ExitCode::kFinished)) {
     load_model();
   } else if (center != nullptr) {
-    std::ranges::copy(*center, replica_.host().weights.begin());
-    replica_.store_weights();
+    replica_.write_all(center);
   }
   pulled_at_ = job_work();
   amend_summary();
@@ -131,6 +122,7 @@ ExitCode EmbeddedWorker::finish() {
 }
 
 void EmbeddedWorker::abandon(const Error& cause) {
+  training_.lend(nullptr);
   if (worker_ && !code_) worker_->fail(cause);
   if (services_) services_->save_and_stop(cause.what());
   code_ = code_.value_or(cause.code());

@@ -4,32 +4,18 @@
 #include <span>
 
 #include "task/colocated_services.h"
+#include "task/embedded_training.h"
+#include "task/leased_samples.h"
 #include "worker/worker_shell.h"
 
 namespace easgd::task {
 
-/// The job of a program that has its own model and data. `EASGD_CONFIG`, a launcher's file or
-/// JSON, overrides `config`. Throws InputError.
-Job embedded_job(Options config, const ClusterSpec& cluster, const std::optional<Task>& task);
-
-class EmbeddedTraining final : public worker::Training {
- public:
-  EmbeddedTraining(Job job, std::unique_ptr<Optimizer> inner, const VariableRegistry& variables);
-
-  int compute_threads() const override { return threads; }
-
-  std::span<const float> first_center;
-  int threads = 1;
-
- private:
-  void initialize(float* arena) override;
-};
-
 /// Makes a loop that someone else runs one task of a job. Every call may throw Error.
 class EmbeddedWorker {
  public:
-  /// Both must outlive it.
-  EmbeddedWorker(EmbeddedTraining& training, worker::Replica& replica);
+  /// All must outlive it. It adds the loop's `samples` and `between_turns` itself.
+  EmbeddedWorker(EmbeddedTraining& training, worker::Replica& replica,
+                 worker::WorkerShell::Loop loop = {});
   EmbeddedWorker(const EmbeddedWorker&) = delete;
   EmbeddedWorker& operator=(const EmbeddedWorker&) = delete;
   ~EmbeddedWorker() { abandon(Error("it was destroyed", ExitCode::kTerminated)); }
@@ -40,6 +26,12 @@ class EmbeddedWorker {
   double rate_factor() const { return worker_->rate_factor(); }
   double progress() const { return worker_ ? worker_->progress() : 1; }
   void step(std::span<const GradientRows> rows);
+  /// Has `running` ask for the samples of so many steps.
+  void look_ahead(std::uint64_t steps);
+  std::optional<std::string> optimizer_file() const {
+    return worker_ ? worker_->optimizer_file() : std::nullopt;
+  }
+  const LeasedSamples& lease() const { return lease_; }
   /// The replica then holds the last center.
   ExitCode finish();
   /// Leaves the job at once, and says why. A chief first saves the center.
@@ -59,6 +51,7 @@ class EmbeddedWorker {
   void start();
   /// Of a job that has finished.
   void load_model();
+  void check_frozen();
   void amend_summary() const;
   /// Lets the job know of a failure before the caller does.
   template <class Call>
@@ -66,6 +59,8 @@ class EmbeddedWorker {
 
   EmbeddedTraining& training_;
   worker::Replica& replica_;
+  worker::WorkerShell::Loop loop_;
+  LeasedSamples lease_;
   std::optional<ColocatedServices> services_;
   std::optional<worker::WorkerShell> worker_;
   std::optional<worker::Recorder> recorder_;

@@ -11,6 +11,7 @@ set(protocol_sources
   easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
   easgd/transport/local_socket.cpp easgd/transport/probe.cpp easgd/transport/shared_slots.cpp
   ps/budget.cpp ps/center.cpp ps/bootstrap.cpp ps/handshake.cpp ps/reply_log.cpp ps/membership.cpp
+  ps/door.cpp ps/frozen_part.cpp
   ps/clocked_rounds.cpp ps/dealer.cpp ps/move_log.cpp ps/outlier_judge.cpp easgd/passes/interval_set.cpp
   ps/rounds.cpp ps/client_session.cpp ps/server.cpp ps/shard.cpp ps/shard_requests.cpp)
 set(parser_sources

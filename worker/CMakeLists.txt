@@ -1,7 +1,8 @@
 # The worker and the chief, for any replica.
 easgd_library(easgd_worker
   SOURCES
-    data_lease.cpp delivery_log.cpp exchanger.cpp period_tuner.cpp round_clock.cpp stall_clock.cpp
+    data_lease.cpp delivery_log.cpp exchanger.cpp followers.cpp
+    period_tuner.cpp round_clock.cpp stall_clock.cpp
     step_watch.cpp worker.cpp worker_leaving.cpp worker_shell.cpp
   COLD_SOURCES
     chief/alarms.cpp chief/best_model.cpp chief/center_copy.cpp chief/chief.cpp

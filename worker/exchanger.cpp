@@ -66,6 +66,7 @@ Exchanger::Exchanger(Replica& replica, const Layout& layout, ExchangeSchedule sc
   const float* words = packed_ ? replica.offer_packing(*packed_) : nullptr;
   if (words == nullptr) packed_.reset();
   lanes_.front().transfer.packed_words = words;
+  lanes_.front().transfer.share = schedule_.share;
 }
 
 std::uint64_t Exchanger::period_of(const Lane& lane) const {
@@ -189,11 +190,15 @@ void Exchanger::receive(Turn& turn, Lane& lane) {
   const bool used_its_round = result.served || !lane.sent.front().was_partial;
   if (lane.first == sync::kWeights) {
     last_took_ = result.whole ? std::optional(ended_at - lane.launched_at) : std::nullopt;
-    if (result.whole) measure_distance(turn.now);
+    const double distance = result.whole ? measure_distance(turn.now) : NAN;
+    if (lane.transfer.fragment.first == 0) began_at_ = lane.launched_at;
     if (result.whole) freshness_.note({lane.launched_job_step, lane.snapshot_step});
     // The chief tells by this count whether a lone exchange has happened.
-    if ((result.whole || period() != protocol::kNoBudget) && lane.transfer.fragment.end == SIZE_MAX)
+    if ((result.whole || period() != protocol::kNoBudget) &&
+        lane.transfer.fragment.end == SIZE_MAX) {
       ++counts_.exchanges;
+      if (schedule_.on_exchange) report(turn, lane, distance);
+    }
     if (result.whole) base_round_ = lane.transfer.round;
     if (clock_) clock_->hear(result.timing, ended_at);
   }
@@ -275,10 +280,17 @@ bool Exchanger::settle(Turn& turn) {
 void Exchanger::begin_state_transfer(Turn& turn, Operation operation, float* arena) {
   invariant(!state_transfer_, "state transfers come one at a time");
   state_transfer_ = {operation, arena != nullptr ? arena : replica_->host().weights.data()};
+  state_transfer_->share = schedule_.share;
   if (operation != Operation::kPull) state_transfer_->tables = replica_->tables();
   if (operation == Operation::kPull && arena == nullptr)
     state_transfer_->center_copy = lanes_.front().transfer.center_copy;
   turn.wake_at(turn.now);
+}
+
+void Exchanger::begin_frozen_transfer(Turn& turn, Operation operation) {
+  begin_state_transfer(turn, operation);
+  state_transfer_->center_copy = nullptr;
+  state_transfer_->takes_frozen = true;
 }
 
 bool Exchanger::restore_rows(Turn& turn) {
@@ -290,12 +302,15 @@ bool Exchanger::restore_rows(Turn& turn) {
 bool Exchanger::finish_state_transfer(Turn& turn) {
   if (!state_transfer_) return true;
   const Operation operation = state_transfer_->operation;
-  const bool adopts =
-      operation == Operation::kPull && state_transfer_->arena == replica_->host().weights.data();
+  const bool is_own = state_transfer_->arena == replica_->host().weights.data();
+  const bool takes_frozen = state_transfer_->takes_frozen;
+  const bool adopts = operation == Operation::kPull && is_own && !takes_frozen;
   if (!state_transfer_runs_) {
     if (!collect(turn)) return false;
     // Before a pull too, so that nothing is still on its way to or from the host's copy.
-    if (adopts || operation == Operation::kSeed) replica_->fetch_weights();
+    if (operation == Operation::kPull && is_own) replica_->expect_weights();
+    if (operation == Operation::kSeed) replica_->fetch_weights();
+    if (operation == Operation::kLend) replica_->fetch_frozen();
     state_transfer_center_ = turn.view.center;
     if (adopts) base_round_ = std::max<std::uint64_t>(turn.view.round, 1) - 1;
     state_transfer_->base_round = base_round_;
@@ -307,6 +322,9 @@ bool Exchanger::finish_state_transfer(Turn& turn) {
   state_transfer_.reset();
   state_transfer_runs_ = false;
   if (operation == Operation::kSeed) objection_ = std::max(objection_, state.result.objection);
+  if (operation == Operation::kPull && is_own && state.result.whole)
+    takes_frozen ? replica_->store_frozen() : replica_->store_weights();
+  if (is_own) replica_->release_weights();
   if (!adopts) return true;
   for (Lane& lane : lanes_) {
     lane.stage = Stage::kIdle;
@@ -319,7 +337,6 @@ bool Exchanger::finish_state_transfer(Turn& turn) {
   round_ = 0;
   last_exchanges_ = 0;
   objection_ = unheeded_ = Objection::kNone;
-  if (state.result.whole) replica_->store_weights();
   return true;
 }
 
@@ -358,27 +375,42 @@ void Exchanger::mention_stretch(Turn& turn) {
       1000 * clock_->delay_seconds(), logged_period_, wanted));
 }
 
-void Exchanger::measure_distance(Instant now) {
-  if (now < next_distance_) return;
+double Exchanger::measure_distance(Instant now) {
+  if (now < next_distance_ && !schedule_.on_exchange) return NAN;
   const Duration cost_before = schedule_.processor_times().own;
   double squares = 0;
-  std::size_t count = 0;
-  for (const Variable& variable : layout_->variables()) {
-    const Policy policy = variable.options.policy;
-    if (policy == Policy::kFrozen || policy == Policy::kByRows) continue;
-    squares +=
-        kernels::cpu::sum_of_squares(variable.in(lanes_.front().transfer.arena), variable.size);
-    count += variable.size;
+  double seen = 0;
+  double count = 0;
+  for (std::size_t index = 0; index < layout_->variables().size(); ++index) {
+    const Variable& variable = layout_->variables()[index];
+    if (is_frozen(variable) || variable.options.policy == Policy::kByRows) continue;
+    const Interval own =
+        schedule_.share.empty() ? Interval{0, variable.size} : schedule_.share[index];
+    squares += kernels::cpu::sum_of_squares(variable.in(lanes_.front().transfer.arena) + own.begin,
+                                            own.size());
+    seen += static_cast<double>(own.size());
+    count += static_cast<double>(variable.size);
   }
+  if (seen > 0) squares *= count / seen;  // Other processes' shares are taken to be alike.
   // An elastic result is the moving rate times the gap, and any other is the gap itself.
   const protocol::Method& method = schedule_.groups[sync::kWeights].method;
   const bool is_elastic = sync::algorithms().at(method.algorithm).is_elastic;
   const double distance = std::sqrt(squares) / (is_elastic ? method.moving_rate : 1);
-  if (!std::isfinite(distance)) return;
+  if (!std::isfinite(distance)) return NAN;
   if (count > 0) usual_gap_ = static_cast<float>(distance / std::sqrt(count));
   ++counts_.distances;
   counts_.distance_sum += distance;
   next_distance_ = now + 400 * (schedule_.processor_times().own - cost_before);
+  return distance;
+}
+
+void Exchanger::report(const Turn& turn, const Lane& lane, double distance) {
+  const protocol::Work totals{.exchange_bytes = turn.view.exchange_bytes,
+                              .stall_seconds = replica_->stall_clock().seconds()};
+  const protocol::Work own = totals.beyond(std::exchange(reported_, totals));
+  schedule_.on_exchange({counts_.exchanges, lane.snapshot_step, own.exchange_bytes,
+                         to_seconds(turn.view.transfers[lane.channel].ended_at - began_at_),
+                         distance, own.stall_seconds});
 }
 
 }  // namespace easgd::worker

@@ -9,6 +9,16 @@
 
 namespace easgd::worker {
 
+/// One exchange of all the weights.
+struct ExchangeReport {
+  std::uint64_t number = 0;  ///< From 1, in this process, as are the steps.
+  std::uint64_t step = 0;    ///< Of its last snapshot.
+  std::uint64_t bytes = 0;
+  double seconds = 0;
+  double distance = 0;       ///< From the replica to the center; NaN if a shard was left out.
+  double stall_seconds = 0;  ///< Since the one before.
+};
+
 /// When and how a worker exchanges.
 struct ExchangeSchedule {
   struct ProcessorTimes {
@@ -29,6 +39,8 @@ struct ExchangeSchedule {
   std::function<ProcessorTimes()> processor_times = [] { return ProcessorTimes{}; };
   /// The options of clocked rounds.
   std::function<std::array<float, 4>(const sync::RunState&)> options_at;
+  std::span<const Interval> share;  ///< This process's; empty for all.
+  std::function<void(const ExchangeReport&)> on_exchange;
 };
 
 /// Plans a replica's exchanges and sees them through. It has no socket, thread or clock. A call
@@ -60,6 +72,8 @@ class Exchanger {
   /// replica to the shards that ask. A pull fills `arena`, or without one makes the replica a copy
   /// of the center, and forgets what was under way.
   void begin_state_transfer(Turn& turn, protocol::Operation operation, float* arena = nullptr);
+  /// Likewise, to lend or pull the replica's frozen weights.
+  void begin_frozen_transfer(Turn& turn, protocol::Operation operation);
   /// True if none is left. A pull that was not whole has left its destination unfit for use.
   bool finish_state_transfer(Turn& turn);
   /// Begins a restore if a restarted shard wants this replica's rows.
@@ -132,7 +146,9 @@ class Exchanger {
   bool complete(Turn& turn);
   void adapt(Turn& turn);
   void mention_stretch(Turn& turn);
-  void measure_distance(Instant now);
+  /// NaN if it is not measured.
+  double measure_distance(Instant now);
+  void report(const Turn& turn, const Lane& lane, double distance);
 
   Replica* replica_;
   const Layout* layout_;
@@ -155,6 +171,8 @@ class Exchanger {
   DeliveryLog deliveries_;
   Freshness freshness_;
   protocol::Work counts_;
+  Instant began_at_;         ///< When the first fragment was last sent.
+  protocol::Work reported_;  ///< The totals at the last report.
   Instant next_distance_;
   float usual_gap_ = 0;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -63,6 +64,25 @@ class Replica {
   /// Both block. Weights that are stored are taken to be the center.
   virtual void fetch_weights() = 0;
   virtual void store_weights() = 0;
+  // A replica may keep `weights` only while it is needed, and leave frozen variables out of it.
+  /// Before a pull into `weights`, after which no exchange's result is applied.
+  virtual void expect_weights() { fetch_weights(); }
+  virtual void release_weights() {}
+  virtual void fetch_frozen() { fetch_weights(); }
+  virtual void store_frozen() { store_weights(); }
+  virtual std::uint64_t hash_frozen(std::span<const Variable> variables) {
+    fetch_weights();
+    return hash_of_frozen(variables, host().weights.data());
+  }
+  /// Every variable, in an arena of the caller's, with no transfer under way.
+  virtual void read_all(float* arena) {
+    fetch_weights();
+    std::ranges::copy(host().weights, arena);
+  }
+  virtual void write_all(const float* arena) {
+    std::copy_n(arena, host().weights.size(), host().weights.begin());
+    store_weights();
+  }
 
   virtual void reset_measures() = 0;
   /// The latest that have reached the host; with `wait`, those of every step.

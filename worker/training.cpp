@@ -37,7 +37,7 @@ void Training::complete(const VariableRegistry& variables, std::unique_ptr<Optim
 
 std::size_t Training::server_bytes(std::size_t shard) const {
   const sync::Algorithm& algorithm = job_.settings.elastic.algorithm();
-  const std::size_t size = layout().shard_size(shard);
+  const std::size_t size = layout().shard_size(shard) - layout().frozen_size(shard);
   std::size_t words = (1 + algorithm.slots.size()) * size;
   if (algorithm.has_clocked_rounds) {  // The center as the workers know it, and its last moves.
     const sync::Codec& codec = *sync::codecs().at(job_.settings.elastic.wire);
@@ -126,7 +126,11 @@ LinkOptions Training::link_options(const protocol::Sender& sender) const {
 
 std::unique_ptr<ElasticClient> Training::connect(std::uint32_t id,
                                                  ElasticClient::Onlooker onlooker) const {
-  const protocol::Sender sender{id, fresh_id()};
+  return connect({id, fresh_id()}, std::move(onlooker));
+}
+
+std::unique_ptr<ElasticClient> Training::connect(const protocol::Sender& sender,
+                                                 ElasticClient::Onlooker onlooker) const {
   Servers servers = job_.servers();
   if (sender.is_trainer()) servers.emulation = job_.settings.network.emulate;
   return std::make_unique<ElasticClient>(link_options(sender), layout(), servers,
@@ -135,7 +139,7 @@ std::unique_ptr<ElasticClient> Training::connect(std::uint32_t id,
 
 std::vector<std::string> Training::first_weights(float* arena) {
   initialize(arena);
-  std::vector<std::string> lines = warm_start_->apply(arena);
+  std::vector<std::string> lines = warm_start_->apply(arena, extras());
   Metadata theirs;
   try {
     if (!warm_start_->path().empty()) theirs = read_metadata(warm_start_->path());

@@ -57,12 +57,15 @@ class Training {
   LinkOptions link_options(const protocol::Sender& sender) const;
   std::unique_ptr<ElasticClient> connect(std::uint32_t id,
                                          ElasticClient::Onlooker onlooker = {}) const;
+  std::unique_ptr<ElasticClient> connect(const protocol::Sender& sender,
+                                         ElasticClient::Onlooker onlooker = {}) const;
 
   /// Writes the first weights into a zeroed arena, and returns what a warm start left unmatched.
   std::vector<std::string> first_weights(float* arena);
   /// After what a checkpoint has done. Once it has been called, any thread may call it.
   virtual Plan plan(const Manifest& done);
-  /// False if the program brings its own, so that positions only count steps.
+  virtual bool has_own_loop() const { return false; }
+  /// False if the program chooses its own, so that positions only count steps.
   virtual bool has_data() const { return false; }
   /// Under `by_worker`, the files of this rank.
   virtual std::string describe_own_data(std::size_t /*rank*/) const { return {}; }
@@ -74,6 +77,8 @@ class Training {
   virtual int compute_threads() const { return 1; }
   /// For the model file.
   virtual Metadata metadata() const { return {{"format", "pt"}}; }
+  /// Any thread may call it.
+  virtual Extras extras() const { return {}; }
 
  protected:
   explicit Training(Job job) : job_(std::move(job)) {}

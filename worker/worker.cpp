@@ -32,9 +32,10 @@ ExchangeSchedule schedule_of(const Training& training, const Worker::Hooks& hook
       .fixed_delay = settings.train.deterministic,
       .patience = settings.network.patience(),
       .compute_threads = training.compute_threads(),
-      .options_at = [&elastic = settings.elastic](const sync::RunState& run) {
-        return elastic.options_at(run);
-      }};
+      .options_at = [&elastic = settings.elastic](
+                        const sync::RunState& run) { return elastic.options_at(run); },
+      .share = hooks.share,
+      .on_exchange = hooks.on_exchange};
   if (hooks.processor_times) schedule.processor_times = hooks.processor_times;
   const std::size_t rank = job.roles.rank_of(job.task).value();
   const std::size_t trainers = job.roles.trainer_count();
@@ -59,7 +60,10 @@ Worker::Worker(const Training& training, Replica& replica, Hooks hooks)
       replica_(replica),
       hooks_(std::move(hooks)),
       exchanger_(replica, training.layout(), schedule_of(training, hooks_)),
-      lease_(hooks_.samples) {}
+      lease_(hooks_.samples) {
+  const std::vector<Variable>& variables = training.layout().variables();
+  if (std::ranges::any_of(variables, is_frozen)) frozen_hash_ = replica.hash_frozen(variables);
+}
 
 bool Worker::advance(Turn& turn) {
   may_step_ = false;
@@ -74,6 +78,9 @@ bool Worker::advance(Turn& turn) {
     case Stage::kAwaitingCenter:
     case Stage::kAdoptingCenter:
       adopt_center(turn);
+      break;
+    case Stage::kTakingFrozen:
+      take_frozen(turn);
       break;
     case Stage::kEnteringRounds:
       // Or a shard might serve the round before it knows to wait for this worker.
@@ -125,6 +132,14 @@ void Worker::wait(Turn& turn, const char* awaited) {
 }
 
 bool Worker::refill(Turn& turn) {
+  if (turn.view.wants_frozen && state_.frozen_hash == state_.directive.frozen_hash) {
+    // The program may have changed them since.
+    state_.frozen_hash = frozen_hash_ = replica_.hash_frozen(training_.layout().variables());
+    turn.announce(state_);
+    if (frozen_hash_ != state_.directive.frozen_hash) return false;
+    exchanger_.begin_frozen_transfer(turn, Operation::kLend);
+    return true;
+  }
   if (!turn.view.wants_weights || !state_.has_weights || is_unsound())
     return exchanger_.restore_rows(turn);
   exchanger_.begin_state_transfer(turn, Operation::kSeed);
@@ -171,7 +186,12 @@ void Worker::find_job(Turn& turn) {
   if (!view.admitted || !view.whole || view.generation == 0)
     return wait(turn,
                 "an earlier process with this task's index to fall silent, and for every server");
-  state_ = {.generation = view.generation, .work = view.rank_work, .directive = view.directive};
+  state_ = {.generation = view.generation,
+            .work = view.rank_work,
+            .directive = view.directive,
+            .frozen_hash = frozen_hash_,
+            .lacks_frozen = frozen_hash_ != view.directive.frozen_hash,
+            .processes = hooks_.processes};
   lease_.join(view.directive, static_cast<std::uint32_t>(job_.roles.rank_of(job_.task).value()));
   await_center(turn);
   tend_lease(turn, true);
@@ -195,8 +215,24 @@ void Worker::adopt_center(Turn& turn) {
   }
   if (is_interrupted(turn)) return enter(turn, Stage::kTraining);  // Which knows what to do.
   if (!view.confirmed || !view.whole || !view.admitted) return wait(turn, kWholeCenter);
+  if (state_.lacks_frozen) {
+    if (!view.has_frozen)
+      return wait(turn, "the chief or a worker to send the job's frozen weights");
+    exchanger_.begin_frozen_transfer(turn, Operation::kPull);
+    return enter(turn, Stage::kTakingFrozen);
+  }
   exchanger_.begin_state_transfer(turn, Operation::kPull);
   enter(turn, Stage::kAdoptingCenter);
+}
+
+void Worker::take_frozen(Turn& turn) {
+  if (turn.view.transfers[Exchanger::kStateChannel].result.whole) {
+    turn.effects.notes.emplace_back("its frozen weights differed, so it has taken the job's");
+    // If it keeps them in fewer bits, they differ still, and it will not lend them.
+    state_.frozen_hash = frozen_hash_ = replica_.hash_frozen(training_.layout().variables());
+    state_.lacks_frozen = false;
+  }
+  await_center(turn);
 }
 
 void Worker::complete_join(Turn& turn) {
@@ -209,7 +245,7 @@ void Worker::complete_join(Turn& turn) {
                         : ""));
   }
   lease_.release({}, samples_behind());
-  const auto file = hooks_.optimizer_file ? hooks_.optimizer_file() : std::nullopt;
+  const auto file = optimizer_file();
   if (file && samples_behind() > 0) replica_.restore_state(*file);
 
   replica_.reset_measures();
@@ -217,7 +253,6 @@ void Worker::complete_join(Turn& turn) {
   base_.exchanges -= exchanger_.counts().exchanges;
   base_.distances -= exchanger_.counts().distances;
   base_.distance_sum -= exchanger_.counts().distance_sum;
-  base_.wire_bytes -= turn.view.wire_bytes;
   steps_at_join_ = saved_step_ = work.steps;
   saved_at_.reset();
   job_step_ = 0;
@@ -259,6 +294,7 @@ void Worker::train(Turn& turn) {
   const bool has_batch = lease_.has_batch(turn.is_idle);
   tend_lease(turn, !has_batch);
   if (!has_batch) return await_data(turn);
+  if (looks_ahead_ && awaits_data_ahead(turn)) return;
   if (exchanger_.schedule().in_rounds && state_.round == 0) return enter_rounds(turn);
   follow_schedule(view);
   if (!has_stepped()) first_step_at_ = turn.now;
@@ -296,6 +332,22 @@ void Worker::take_data(const CenterView& view) {
   const std::uint64_t limit = view.own_steps + left / sharers_;
   lease_.deal_itself(std::min(limit - std::min(limit, state_.work.steps), state_.wanted_steps),
                      view.ranks);
+}
+
+void Worker::look_ahead(std::uint64_t steps) {
+  steps_ahead_ = std::max(steps_ahead_, steps);
+  looks_ahead_ = true;
+  asked_at_.reset();
+}
+
+bool Worker::awaits_data_ahead(Turn& turn) {
+  const CenterView& view = turn.view;
+  if (!asked_at_ && !view.budget_dealt) {
+    asked_at_ = turn.now;
+    state_.wanted_steps = std::max(state_.wanted_steps, steps_ahead_ + 2);
+    turn.announce(state_);
+  }
+  return looks_ahead_ = asked_at_ && !view.confirmed && turn.now < *asked_at_ + 2s;
 }
 
 void Worker::await_data(Turn& turn) {
@@ -357,7 +409,8 @@ bool Worker::end_step(Turn& turn) {
   const double steps_a_second =
       static_cast<double>(work.steps - steps_at_join_) / std::max(seconds, 1e-6);
   state_.wanted_steps =
-      1 + static_cast<std::uint64_t>(steps_a_second * (1 + 2 * to_seconds(turn.view.round_trip)));
+      1 + steps_ahead_ +
+      static_cast<std::uint64_t>(steps_a_second * (1 + 2 * to_seconds(turn.view.round_trip)));
   report(turn, false);
 
   // The interval starts after a save, which may itself take longer.
@@ -395,12 +448,12 @@ void Worker::count_exchanges(const CenterView& view) {
   work.exchanges = base_.exchanges + exchanger_.counts().exchanges;
   work.distances = base_.distances + exchanger_.counts().distances;
   work.distance_sum = base_.distance_sum + exchanger_.counts().distance_sum;
-  work.wire_bytes = base_.wire_bytes + view.wire_bytes;
+  const protocol::Work bytes{.wire_bytes = view.wire_bytes, .exchange_bytes = view.exchange_bytes};
+  work += bytes.beyond(std::exchange(counted_, bytes));
 }
 
 void Worker::save_state() {
-  const auto file =
-      hooks_.optimizer_file && !has_diverged() ? hooks_.optimizer_file() : std::nullopt;
+  const auto file = has_diverged() ? std::nullopt : optimizer_file();
   if (file) replica_.stall_clock().count([&] { replica_.save_state(*file); });
   saved_at_.reset();
   saved_step_ = state_.work.steps;

@@ -20,6 +20,9 @@ class Worker {
     /// Gives nothing while there is no place for it. It may be empty.
     std::function<std::optional<std::string>()> optimizer_file;
     std::function<ExchangeSchedule::ProcessorTimes()> processor_times;
+    std::span<const Interval> share;  ///< This process's, if the worker has several.
+    std::uint32_t processes = 1;
+    std::function<void(const ExchangeReport&)> on_exchange;
   };
 
   /// The training and the replica must outlive it.
@@ -37,6 +40,8 @@ class Worker {
   /// Once the replica has carried the plan out.
   bool end_step(Turn& turn);
 
+  /// Has `advance` ask shard 0 once for the data of so many steps, if it has less.
+  void look_ahead(std::uint64_t steps);
   /// Has `advance` first copy the center into an arena, waiting for every shard.
   void read_center(float* arena) { wanted_center_ = arena; }
   /// Has `advance` exchange a last time, and leave. With `take_center` the replica is then the last
@@ -49,6 +54,9 @@ class Worker {
   bool has_left() const { return stage_ == Stage::kLeft; }
   /// Once it has left: how the job ended, or nothing if that went on.
   std::optional<protocol::Outcome> outcome() const { return outcome_; }
+  std::optional<std::string> optimizer_file() const {
+    return hooks_.optimizer_file ? hooks_.optimizer_file() : std::nullopt;
+  }
   bool has_stepped() const { return state_.work.steps > steps_at_join_; }
   std::uint64_t period() const { return exchanger_.period(); }
 
@@ -61,6 +69,7 @@ class Worker {
     kFindingJob,
     kAwaitingAdmission,
     kAwaitingCenter,
+    kTakingFrozen,
     kAdoptingCenter,
     kEnteringRounds,
     kTraining,
@@ -83,12 +92,14 @@ class Worker {
   void find_job(Turn& turn);
   void await_center(Turn& turn);
   void adopt_center(Turn& turn);
+  void take_frozen(Turn& turn);
   void complete_join(Turn& turn);
   void enter_rounds(Turn& turn);
   void train(Turn& turn);
   /// Keeps the lease in step with the exchanges, and shard 0 with the lease.
   void tend_lease(Turn& turn, bool is_urgent = false);
   void take_data(const CenterView& view);
+  bool awaits_data_ahead(Turn& turn);
   void await_data(Turn& turn);
   std::uint64_t samples_behind() const;
   void follow_schedule(const CenterView& view);
@@ -130,9 +141,14 @@ class Worker {
   double progress_ = 0;
   float* wanted_center_ = nullptr;
   bool is_reading_ = false;
+  std::uint64_t frozen_hash_ = 0;
+  std::uint64_t steps_ahead_ = 0;  ///< That the program is reading.
+  bool looks_ahead_ = false;
+  std::optional<Instant> asked_at_;
 
-  /// What `state_.work` would be if the replica's, exchanger's and client's counters were 0.
+  /// What `state_.work` would be if the replica's and the exchanger's counters were 0.
   protocol::Work base_;
+  protocol::Work counted_;  ///< The client's bytes that it has.
   std::uint64_t steps_at_join_ = 0;
   Instant first_step_at_;
   std::optional<Instant> saved_at_;

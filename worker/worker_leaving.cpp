@@ -126,15 +126,18 @@ void Worker::leave(Turn& turn) {
   turn.effects.notes.push_back(fmt::format("leaving after {} steps and {} exchanges",
                                            state_.work.steps, state_.work.exchanges));
   tend_lease(turn, true);
+  count_exchanges(turn.view);
   state_.activity = Activity::kLeft;
   enter(turn, Stage::kLeft);
 }
 
 void Worker::fail(const std::exception& failure) {
-  // Trouble with peers or with its own config says nothing about the job's health.
+  // Trouble with peers, with its own config or with one of its processes says nothing about the
+  // job's health.
   const auto* ours = dynamic_cast<const Error*>(&failure);
-  state_.activity =
-      ours == nullptr || ours->code() == ExitCode::kFailed ? Activity::kFailed : Activity::kLeft;
+  const bool is_own =
+      hooks_.processes == 1 && (ours == nullptr || ours->code() == ExitCode::kFailed);
+  state_.activity = is_own ? Activity::kFailed : Activity::kLeft;
   stage_ = Stage::kLeft;
 }
 

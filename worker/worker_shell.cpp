@@ -1,5 +1,6 @@
 #include "worker/worker_shell.h"
 
+#include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/metrics/trace.h"
 
@@ -7,13 +8,14 @@ namespace easgd::worker {
 
 WorkerShell::WorkerShell(const Training& training, Replica& replica,
                          const std::optional<RunDirectory>& run, const TaskHooks& host,
-                         SampleQueue* samples)
+                         const Loop& loop)
     : replica_(replica),
       should_stop_(host.should_stop),
+      between_turns_(loop.between_turns),
       watch_(training.job(), run),
       worker_(
           training, replica,
-          {samples,
+          {loop.samples,
            [run, name = short_name(training.job().task),
             guest = FolderGuest(run ? run->path() : "")] {
              return run && guest.is_welcome() ? std::optional(run->optimizer_file(name))
@@ -21,16 +23,28 @@ WorkerShell::WorkerShell(const Training& training, Replica& replica,
            },
            [this] {
              return ExchangeSchedule::ProcessorTimes{processor_time(), client_->background_time()};
-           }}),
-      client_(training.connect(
-          static_cast<std::uint32_t>(training.job().roles.rank_of(training.job().task).value()),
-          host.onlooker)) {}
+           },
+           loop.shares.empty() ? std::span<const Interval>() : loop.shares.front(),
+           static_cast<std::uint32_t>(std::max<std::size_t>(loop.shares.size(), 1)),
+           loop.on_exchange}) {
+  const Job& job = training.job();
+  const protocol::Sender sender{static_cast<std::uint32_t>(job.roles.rank_of(job.task).value()),
+                                fresh_id()};
+  client_ = training.connect(sender, host.onlooker);
+  if (loop.followers == nullptr) return;
+  loop.followers->connect(sender.incarnation, job.servers().addresses);
+  followers_.emplace(*loop.followers, replica.host());
+}
 
 template <class Machine>
 void WorkerShell::run(const Machine& machine) {
   const auto told = [&](Turn& turn) {
     turn.stopping = should_stop_();
-    return machine(turn);
+    if (followers_) followers_->amend(turn);
+    const bool is_done = machine(turn);
+    if (followers_) followers_->pass_on(turn, worker_.state());
+    if (between_turns_ && !turn.view.transfers[Exchanger::kStateChannel].busy) between_turns_();
+    return is_done;
   };
   if (client_->take_turn(told)) return;
   const trace::Span span(trace::Track::kSteps, "stall");

@@ -29,7 +29,9 @@ ElasticClient::ElasticClient(const LinkOptions& options, const Layout& layout,
     : connections_(servers),
       onlooker_(std::move(onlooker)),
       is_chief_(options.sender.id == protocol::kChiefId),
-      longest_step_(options.sender.is_trainer() ? options.timeout / 2 : Duration::max()),
+      longest_step_(options.sender.is_trainer() && options.sender.follower == 0
+                        ? options.timeout / 2
+                        : Duration::max()),
       advised_(!options.sender.is_trainer()),
       statuses_(servers.addresses.size()) {
   for (std::size_t shard = 0; shard < statuses_.size(); ++shard) {
@@ -225,6 +227,7 @@ void ElasticClient::serve_link(std::size_t shard) {
 
 void ElasticClient::publish() {
   CenterView view = view_of(links_, joined_);
+  view.wire_bytes = connections_.bytes();
   if (onlooker_) onlooker_(view);
   const std::lock_guard lock(mutex_);
   view.confirmed = view.confirmed && !urgent_;

@@ -32,6 +32,17 @@ Duration time_to_next(const protocol::Ledger& ledger) {
 
 }  // namespace
 
+TransferResult& TransferResult::operator+=(const TransferResult& other) {
+  return *this = {whole && other.whole,
+                  served || other.served,
+                  std::max(objection, other.objection),
+                  dropped || other.dropped,
+                  is_unacquainted || other.is_unacquainted,
+                  is_late || other.is_late,
+                  saw_no_round || other.saw_no_round,
+                  timing ? timing : other.timing};
+}
+
 ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shard, std::string name,
                      Instant now)
     : options_(std::move(options)),
@@ -41,7 +52,8 @@ ShardLink::ShardLink(LinkOptions options, const Layout& layout, std::size_t shar
                  .shape = {layout.shard_size(shard), static_cast<std::uint32_t>(shard),
                            static_cast<std::uint32_t>(layout.shard_count()), options_.trainers,
                            fmt::format("{}model or placement=layout {:016x}",
-                                       options_.required_settings, layout.hash())},
+                                       options_.required_settings, layout.hash()),
+                           layout.frozen_size(shard)},
                  .device = options_.device},
       patience_(options_.lease),
       heard_at_(now),
@@ -266,7 +278,7 @@ void ShardLink::post(Flight& flight, LinkEffects& out) {
   flight.sent_after = heartbeat_.nonce;
   request.acked = heartbeat_.acked;
   if (request.operation == Operation::kExchange)
-    wire_bytes_ += (request.payload.size + request.rows.size()) * sizeof(float);
+    exchange_bytes_ += (request.payload.size + request.rows.size()) * sizeof(float);
   out.messages.emplace_back(request);
 }
 
@@ -285,7 +297,7 @@ void ShardLink::on_reply(const protocol::Reply& reply) {
     return;
   }
   if (flight.request.operation == Operation::kExchange)
-    wire_bytes_ += reply.payload.size * sizeof(float);
+    exchange_bytes_ += reply.payload.size * sizeof(float);
   channel.result.served = true;
   channel.result.is_late = channel.result.is_late || reply.is_late;
   if (reply.is_late && reply.payload.size == 0) channel.result.saw_no_round = true;
@@ -318,12 +330,12 @@ void ShardLink::end_transfer(std::size_t index) {
   const Operation operation = transfer.operation;
   if (transfer.center_copy != nullptr && transfer.due[sync::kWeights])
     copied_from_ = channel.result.whole ? channel.shard_incarnation : 0;
-  if (channel.result.whole && operation != Operation::kRestore && transfer.due[sync::kWeights] &&
-      !(operation == Operation::kSeed && channel.result.dropped)) {
+  if (channel.result.whole && operation != Operation::kRestore && !transfer.takes_frozen &&
+      transfer.due[sync::kWeights] && !(operation == Operation::kSeed && channel.result.dropped)) {
     channel.result.is_unacquainted =
         std::exchange(acquainted_with_, channel.shard_incarnation) != channel.shard_incarnation;
   }
-  if (operation == Operation::kSeed && !channel.giving_up) {
+  if ((operation == Operation::kSeed || operation == Operation::kLend) && !channel.giving_up) {
     seeded_after_ = heartbeat_.nonce;
     next_heartbeat_ = std::min(next_heartbeat_, heard_at_);
   }
@@ -342,6 +354,8 @@ bool ShardLink::wants_restore() const {
 bool ShardLink::can_serve(const Channel& channel) const {
   const sync::Transfer& transfer = channel.chunker->transfer();
   if (transfer.operation == Operation::kRestore && !owes_restore_) return false;
+  if (transfer.takes_frozen && status_.has_frozen != (transfer.operation == Operation::kPull))
+    return false;
   // An exchange's reply would replace the rows that this client has yet to give back.
   if (transfer.operation == Operation::kExchange && !transfer.tables.empty() && owes_restore_)
     return false;
@@ -369,7 +383,8 @@ void ShardLink::send_heartbeat(Instant now, LinkEffects& out) {
   unanswered_since_ = unanswered_since_.value_or(now);
   heartbeat_.nonce = std::max<std::uint64_t>(heartbeat_.nonce + 1, now.time_since_epoch().count());
   last_ordered_nonce_ = heartbeat_.nonce;
-  heartbeat_.wants_ledger = first_shard && (is_chief || now >= next_ledger_);
+  heartbeat_.wants_ledger =
+      first_shard && options_.sender.follower == 0 && (is_chief || now >= next_ledger_);
   protocol::Heartbeat sent = heartbeat_;
   sent.restored = restored_ == std::pair(status_.shard_incarnation, sent.state.generation)
                       ? status_.shard_incarnation

@@ -39,6 +39,8 @@ struct TransferResult {
   std::optional<protocol::RoundTiming> timing;  ///< Of the first part that has one.
 
   bool refused() const { return objection != protocol::Objection::kNone; }
+  /// Adds that of another part of the transfer.
+  TransferResult& operator+=(const TransferResult& other);
 };
 
 /// What a link wants done.
@@ -99,6 +101,9 @@ class ShardLink {
   bool wants_weights() const {
     return !down_ && status_.wants_weights && status_.nonce > seeded_after_;
   }
+  bool wants_frozen() const {
+    return !down_ && status_.wants_frozen && status_.nonce > seeded_after_;
+  }
   /// The shard is new, and is ready for the rows and the state that this client knows.
   bool wants_restore() const;
   const protocol::Status& status() const { return status_; }
@@ -114,7 +119,7 @@ class ShardLink {
   Duration silence(Instant now) const { return now - heard_at_; }
   Duration round_trip() const { return round_trip_; }
   /// Payload bytes of exchanges, both ways, repeats included.
-  std::uint64_t wire_bytes() const { return wire_bytes_; }
+  std::uint64_t exchange_bytes() const { return exchange_bytes_; }
 
  private:
   struct Channel {
@@ -164,7 +169,7 @@ class ShardLink {
   // The nonce of the last heartbeat before each of these.
   std::uint64_t announced_after_ = 0;
   std::uint64_t joined_after_ = 0;
-  std::uint64_t seeded_after_ = 0;
+  std::uint64_t seeded_after_ = 0;  ///< Or lent.
   std::uint64_t recalled_after_ = 0;
   // Of the last status that was not express, and so has come after the replies before it.
   std::uint64_t ordered_nonce_ = 0;
@@ -204,7 +209,7 @@ class ShardLink {
   std::size_t bytes_in_window_ = 0;
   std::uint64_t last_round_ = 0;  ///< That was started.
   Duration longest_gap_{};        ///< Between messages, since the link was idle.
-  std::uint64_t wire_bytes_ = 0;
+  std::uint64_t exchange_bytes_ = 0;
 };
 
 }  // namespace easgd

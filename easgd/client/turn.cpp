@@ -31,17 +31,7 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
     const bool up = !link.is_down();
     const bool begun = status.directive.phase >= protocol::Phase::kTraining;
     for (std::size_t channel = 0; channel < kChannels; ++channel) {
-      auto& [busy, result, ended_at] = view.transfers[channel];
-      const TransferResult own = link.result(channel);
-      busy = busy || link.busy(channel);
-      result = {result.whole && own.whole,
-                result.served || own.served,
-                std::max(result.objection, own.objection),
-                result.dropped || own.dropped,
-                result.is_unacquainted || own.is_unacquainted,
-                result.is_late || own.is_late,
-                result.saw_no_round || own.saw_no_round,
-                result.timing ? result.timing : own.timing};
+      view.transfers[channel] += {link.busy(channel), link.result(channel)};
     }
     view.confirmed = view.confirmed && (link.confirmed() || !up);
     view.reachable = view.reachable && up && status.nonce != 0;
@@ -49,13 +39,15 @@ CenterView view_of(std::span<const ShardLink> links, std::uint64_t joined) {
     view.whole =
         view.whole && up && status.filled && (joined == 0 ? begun : status.generation == joined);
     view.wants_weights = view.wants_weights || link.wants_weights();
+    view.has_frozen = view.has_frozen && status.has_frozen;
+    view.wants_frozen = view.wants_frozen || link.wants_frozen();
     view.wants_restore = view.wants_restore || link.wants_restore();
     view.any_stopping = view.any_stopping || (up && status.stopping);
     view.all_stopping = view.all_stopping && status.stopping;
     view.superseded = view.superseded || link.is_superseded();
     knows_all = knows_all && status.nonce != 0;
     view.center = Random(view.center, status.shard_incarnation).next() | 1U;
-    view.wire_bytes += link.wire_bytes();
+    view.exchange_bytes += link.exchange_bytes();
     if (begun) {
       disagree = disagree || (view.generation != 0 && view.generation != status.generation);
       view.generation = status.generation;

@@ -10,6 +10,13 @@ struct TransferState {
   bool busy = false;
   TransferResult result;  ///< Of the last that is over.
   Instant ended_at;
+
+  /// Adds that of another part of the transfer.
+  void operator+=(const TransferState& other) {
+    busy = busy || other.busy;
+    result += other.result;
+    ended_at = std::max(ended_at, other.ended_at);
+  }
 };
 
 /// What a client knows of all shards together. Copying it allocates nothing, so a step may.
@@ -20,6 +27,8 @@ struct CenterView {
   bool admitted = true;   ///< Every shard is up, and has granted a lease.
   bool whole = true;      ///< Every shard is up, and holds its part of the center.
   bool wants_weights = false;
+  bool has_frozen = true;  ///< Every shard does.
+  bool wants_frozen = false;
   bool wants_restore = false;  ///< A new shard has yet to get the rows and state that it knows.
   bool first_is_down = false;  ///< Shard 0, which deals out the budget.
   bool any_stopping = false;
@@ -53,7 +62,9 @@ struct CenterView {
   std::uint64_t own_steps = 0;     ///< when this rank had done these.
   Duration round_trip{};
 
+  // As `Work` has them.
   std::uint64_t wire_bytes = 0;
+  std::uint64_t exchange_bytes = 0;
 
   /// The run's steps, earlier generations included.
   std::uint64_t job_step() const { return directive.earlier.steps + others_steps + own_steps; }

@@ -168,8 +168,6 @@ void check_is_for_own_loop(Options config) {
     if (config.has(key))
       config.fail(key, "has no meaning in a program with a loop of its own; remove it");
   }
-  if (Options train = config.section("train"); train.has("epochs"))
-    train.fail("epochs", "needs the config's data; count in `steps`");
 }
 
 Job make_own_job(const Options& config, ClusterDescription described,

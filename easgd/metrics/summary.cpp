@@ -49,6 +49,7 @@ void write_summary(const std::string& path, const Summary& summary) {
             {"samples", work.samples},
             {"exchanges", work.exchanges},
             {"wire_bytes", work.wire_bytes},
+            {"exchange_bytes", work.exchange_bytes},
             {"train_seconds", work.seconds},
             {"samples_per_second", ratio(work.samples, work.seconds)},
             {"algorithm", summary.algorithm},
@@ -66,6 +67,7 @@ void write_summary(const std::string& path, const Summary& summary) {
   if (summary.eval) json["eval"] = json_of(*summary.eval);
   for (const protocol::TrainerRecord& row : summary.workers) {
     json["workers"].push_back({{"device", row.device},
+                               {"processes", row.processes},
                                {"steps", row.work.steps},
                                {"exchanges", row.work.exchanges},
                                {"reseeds", row.work.reseeds},

@@ -9,8 +9,8 @@ namespace {
 template <class Visit>
 void each_total(Work& own, const Work& other, const Visit& visit) {
   for (const auto field :
-       {&Work::steps, &Work::samples, &Work::exchanges, &Work::wire_bytes, &Work::scored,
-        &Work::norms, &Work::reseeds, &Work::outliers, &Work::distances})
+       {&Work::steps, &Work::samples, &Work::exchanges, &Work::wire_bytes, &Work::exchange_bytes,
+        &Work::scored, &Work::norms, &Work::reseeds, &Work::outliers, &Work::distances})
     visit(own.*field, other.*field);
   for (const auto field : {&Work::loss_sum, &Work::correct, &Work::squared_norms, &Work::seconds,
                            &Work::stall_seconds, &Work::distance_sum})

@@ -25,6 +25,9 @@ inline constexpr std::size_t kMaxChunkBytes = std::size_t{4} << 20U;
 inline constexpr std::size_t kUsualChunkBytes = std::size_t{512} << 10U;
 inline constexpr std::size_t kMaxTextBytes = 1024;
 inline constexpr int kMaxTrainers = 4096;
+/// Of one trainer, such as the ranks of an FSDP group.
+inline constexpr std::uint32_t kMaxProcesses = 1024;
+inline constexpr std::size_t kMaxInvitationBytes = std::size_t{1} << 20U;
 /// Unacknowledged requests of one client; well under ZeroMQ's high-water mark.
 inline constexpr std::size_t kMaxWindowRequests = 256;
 
@@ -84,6 +87,9 @@ inline constexpr std::uint64_t kNoBudget = std::uint64_t{1} << 62U;
 struct Sender {
   std::uint32_t id = 0;
   std::uint64_t incarnation = 0;  ///< New with each start of a process.
+  /// Above 0, one of the trainer's other processes. It has the first's incarnation, and only moves
+  /// its share of the chunks.
+  std::uint32_t follower = 0;
 
   bool is_trainer() const { return id < kFirstEvaluatorId; }
 };
@@ -95,6 +101,7 @@ struct JobShape {
   std::uint32_t shard_count = 0;
   std::uint32_t trainers = 0;     ///< 0 if any number may come.
   std::string required_settings;  ///< Lines of `what=value`, so that a difference can be named.
+  std::uint64_t frozen_size = 0;  ///< The end of the shard, which is empty until someone needs it.
 };
 
 /// Running totals, of one trainer or of many.
@@ -102,8 +109,9 @@ struct Work {
   std::uint64_t steps = 0;
   std::uint64_t samples = 0;
   std::uint64_t exchanges = 0;
-  std::uint64_t wire_bytes = 0;
-  std::uint64_t scored = 0;  ///< Samples in `loss_sum` and `correct`, which may lag.
+  std::uint64_t wire_bytes = 0;      ///< Of all messages, both ways,
+  std::uint64_t exchange_bytes = 0;  ///< and of the tensors of exchanges alone.
+  std::uint64_t scored = 0;          ///< Samples in `loss_sum` and `correct`, which may lag.
   double loss_sum = 0;
   double correct = 0;
   std::uint64_t norms = 0;  ///< Gradients in `squared_norms`.
@@ -143,9 +151,10 @@ struct JobDirective {
   bool fixed_shares = false;  ///< Wait for every trainer, and deal to each in a fixed order.
   bool has_tables = false;    ///< Whose rows a replica knows only where it has trained them itself.
   bool dedicated_chief = false;
-  std::uint32_t evaluators = 0;  ///< Those that the cluster lists.
-  float weight_limit = 1e12F;    ///< Larger values are refused, as those that are not finite are.
-  float outlier_ratio = 0;       ///< So are updates this many times the others', unless it is 0.
+  std::uint32_t evaluators = 0;   ///< Those that the cluster lists.
+  float weight_limit = 1e12F;     ///< Larger values are refused, as those that are not finite are.
+  float outlier_ratio = 0;        ///< So are updates this many times the others', unless it is 0.
+  std::uint64_t frozen_hash = 0;  ///< Of the job's frozen weights; 0 if there are none.
 };
 
 /// The part of a heartbeat that changes. It holds no memory, so a step may copy it.
@@ -169,6 +178,10 @@ struct ClientState {
   std::uint64_t job_step = 0;
   std::uint64_t fresh_until = kNoBudget;  ///< Beyond that many, its replica is stale.
   double first_loss = 0;                  ///< Of the weights that the run began with; 0 if unknown.
+
+  std::uint64_t frozen_hash = 0;  ///< Of its own frozen weights.
+  bool lacks_frozen = false;      ///< It waits for the job's.
+  std::uint32_t processes = 1;
 };
 
 /// What a client tells shard 0 of the data.
@@ -208,6 +221,7 @@ struct TrainerRecord {
   bool is_present = false;
   bool has_data_left = false;     ///< Which no other worker can read.
   double samples_per_second = 0;  ///< Lately.
+  std::uint32_t processes = 1;
 };
 
 struct Heartbeat {
@@ -250,6 +264,7 @@ struct Status {
   std::uint64_t generation = 0;
   JobDirective directive;  ///< The phase that the shard is in, and the chief's figures.
   bool filled = false;
+  bool has_frozen = false;
   bool stopping = false;    ///< The server was told to stop.
   bool is_express = false;  ///< As the heartbeat was.
 
@@ -257,6 +272,7 @@ struct Status {
   std::uint64_t credit_bytes = 0;  ///< Unacknowledged bytes allowed; 0 until admitted.
   std::uint64_t chunk_bytes = 0;   ///< The same for all clients, so that their chunks line up.
   bool wants_weights = false;
+  bool wants_frozen = false;   ///< For a client that lacks them.
   bool wants_restore = false;  ///< Of the chief.
   std::shared_ptr<const Grant> grant;
   bool budget_dealt = false;  ///< Nothing is left for it beyond that, unless a trainer dies.
@@ -291,6 +307,7 @@ enum class Operation : std::uint8_t {
   kPull,      ///< reply = c
   kRestore,   ///< Gives a new shard the rows of tables, or an algorithm's state.
   kExchange,  ///< As the request's method says.
+  kLend,      ///< Gives a shard the frozen weights that it has asked for.
 };
 
 /// How an exchange is carried out. A shard has no config, so each request brings this.
@@ -378,7 +395,19 @@ struct Refusal {
   std::uint64_t generation = 0;  ///< The shard's.
 };
 
-using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal>;
+/// Asks shard 0 for a place in the job, or keeps one. It is repeated while the guest stays.
+struct Knock {
+  std::uint64_t guest = 0;
+  std::uint32_t rank = kObserverId;  ///< The one that it has been given, if any.
+  bool leaves = false;
+};
+
+struct Invitation {
+  std::uint32_t rank = 0;
+  std::string text;  ///< What the launcher has for guests. It is empty if the knock had a rank.
+};
+
+using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal, Knock, Invitation>;
 
 bool is_express(const Message& message);
 

@@ -118,14 +118,15 @@ void serialize(Archive& archive, Grant& m) {
 
 template <class Archive>
 void serialize(Archive& archive, Sender& m) {
-  archive(m.id, m.incarnation);
+  archive(m.id, m.incarnation, m.follower);
+  check(m.follower < kMaxProcesses);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Work& m) {
   archive(m.steps, m.samples, m.exchanges, m.wire_bytes, m.scored, m.loss_sum, m.correct, m.norms,
           m.squared_norms, m.seconds, m.stall_seconds, m.reseeds, m.outliers, m.distances,
-          m.distance_sum);
+          m.distance_sum, m.exchange_bytes);
 }
 
 template <class Archive>
@@ -134,7 +135,7 @@ void serialize(Archive& archive, JobDirective& m) {
   up_to(archive, m.outcome, Outcome::kFailed);
   archive(m.budget_steps, m.max_steps, m.earlier, m.spent, m.evaluators, m.weight_limit,
           m.outlier_ratio, m.samples_a_step, m.period, m.run_id, m.fingerprint, m.earlier_passes,
-          m.earlier_samples, m.cut.parts, m.cut.window, m.cut.seed, m.cut.epochs);
+          m.earlier_samples, m.cut.parts, m.cut.window, m.cut.seed, m.cut.epochs, m.frozen_hash);
   flags(archive, {&m.fixed_shares, &m.dedicated_chief, &m.has_tables, &m.cut.by_worker});
   check(m.samples_a_step > 0 && m.cut.parts <= kMaxParts && (m.cut.parts > 0 || m.cut.by_worker) &&
         m.cut.window < kPartSize && m.cut.epochs >= 0);
@@ -143,14 +144,15 @@ void serialize(Archive& archive, JobDirective& m) {
 template <class Archive>
 void serialize(Archive& archive, ClientState& m) {
   archive(m.generation, m.work, m.wanted_steps, m.directive, m.round, m.checkpoints, m.term,
-          m.run_id, m.queued, m.grant, m.job_step, m.fresh_until, m.first_loss);
+          m.run_id, m.queued, m.grant, m.job_step, m.fresh_until, m.first_loss, m.frozen_hash,
+          m.processes);
   up_to(archive, m.activity, Activity::kFailed);
-  flags(archive, {&m.stopping, &m.has_weights});
+  flags(archive, {&m.stopping, &m.has_weights, &m.lacks_frozen});
 }
 
 template <class Archive>
 void serialize(Archive& archive, TrainerRecord& m) {
-  archive(m.rank, m.work, m.silent_seconds, m.samples_per_second);
+  archive(m.rank, m.work, m.silent_seconds, m.samples_per_second, m.processes);
   up_to(archive, m.activity, Activity::kFailed);
   text(archive, m.device);
   flags(archive, {&m.is_present, &m.has_data_left});
@@ -159,7 +161,8 @@ void serialize(Archive& archive, TrainerRecord& m) {
 template <class Archive>
 void serialize(Archive& archive, Heartbeat& m) {
   archive(m.sender, m.nonce, m.acked, m.shape.shard_size, m.shape.shard_index, m.shape.shard_count,
-          m.shape.trainers, m.state, m.restored, m.holdings, m.recalled);
+          m.shape.trainers, m.shape.frozen_size, m.state, m.restored, m.holdings, m.recalled);
+  check(m.shape.frozen_size <= m.shape.shard_size);
   for (std::string* each : {&m.shape.required_settings, &m.device, &m.reason, &m.advisory_settings})
     text(archive, *each);
   flags(archive, {&m.wants_trainers, &m.wants_ledger, &m.is_express});
@@ -176,8 +179,9 @@ void serialize(Archive& archive, Status& m) {
   archive(m.nonce, m.shard_incarnation, m.generation, m.directive, m.credit_bytes, m.chunk_bytes,
           m.ranks, m.wanted_steps, m.first_loss, m.rank_work, m.working, m.present, m.evaluators,
           m.round, m.awaited_rank, m.copy_step, m.total, m.load);
-  flags(archive, {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.trainer_stopping,
-                  &m.budget_dealt, &m.wants_restore, &m.is_express});
+  flags(archive,
+        {&m.filled, &m.stopping, &m.wants_weights, &m.chief_present, &m.trainer_stopping,
+         &m.budget_dealt, &m.wants_restore, &m.is_express, &m.has_frozen, &m.wants_frozen});
   perhaps(archive, m.grant);
   perhaps(archive, m.ledger);
   for (std::string* each : {&m.reason, &m.alarm, &m.data_fault, &m.advice}) text(archive, *each);
@@ -194,7 +198,7 @@ void serialize(Archive& archive, Request& m) {
   flags(archive, {&m.follows_partial, &m.is_last});
   for (float& option : m.method.options) archive(option);
   for (std::string* each : {&m.method.algorithm, &m.method.codec, &m.slot}) text(archive, *each);
-  up_to(archive, m.operation, Operation::kExchange);
+  up_to(archive, m.operation, Operation::kLend);
   numbers(archive, m.rows, kMaxRequestRows);
   numbers(archive, m.row_stamps, kMaxRequestRows);
 }
@@ -218,6 +222,18 @@ template <class Archive>
 void serialize(Archive& archive, Refusal& m) {
   text(archive, m.reason);
   archive(m.generation);
+}
+
+template <class Archive>
+void serialize(Archive& archive, Knock& m) {
+  archive(m.guest, m.rank);
+  flags(archive, {&m.leaves});
+}
+
+template <class Archive>
+void serialize(Archive& archive, Invitation& m) {
+  archive(m.rank);
+  numbers(archive, m.text, kMaxInvitationBytes);
 }
 
 namespace {

@@ -10,6 +10,7 @@
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
 #include "easgd/base/text.h"
+#include "easgd/variables/layout.h"
 
 namespace easgd {
 namespace {
@@ -20,6 +21,11 @@ constexpr const char* kPinFile = "/pinned";
 
 std::string slot_file(const std::string& folder, const std::string& slot) {
   return fmt::format("{}/{}.safetensors", folder, slot);
+}
+
+std::vector<Variable> only(bool frozen, std::vector<Variable> variables) {
+  std::erase_if(variables, [&](const Variable& each) { return is_frozen(each) != frozen; });
+  return variables;
 }
 
 }  // namespace
@@ -39,24 +45,41 @@ std::string Checkpoints::path_of(std::int64_t number) const {
   return fmt::format("{}/{:08}", folder_, number);
 }
 
+std::string Checkpoints::frozen_file(std::uint64_t hash) const {
+  return fmt::format("{}/frozen-{:016x}.safetensors", folder_, hash);
+}
+
+std::vector<std::string> Checkpoints::weight_files(const std::string& folder,
+                                                   const Manifest& manifest) const {
+  if (manifest.frozen_hash == 0) return {folder + kCenterFile};
+  return {folder + kCenterFile, frozen_file(manifest.frozen_hash)};
+}
+
 std::int64_t Checkpoints::add(const FolderClaim& claim, const Manifest& manifest,
                               const std::vector<Variable>& variables, const float* center,
-                              const Metadata& metadata, const ShardState& state) const {
+                              const Metadata& metadata, const ShardState& state,
+                              const Extras& extras) const {
   claim.check();
   const std::vector<std::int64_t> older = numbers();
   const std::int64_t number = older.empty() ? 1 : older.front() + 1;
   const std::string path = path_of(number);
-  const auto save = [&](const std::string& file, const float* arena, const Metadata& own) {
-    claim.publish(file,
-                  [&](const std::string& draft) { save_tensors(draft, variables, arena, own); });
+  const auto save = [&](const std::string& file, const Tensors& tensors, const Metadata& own) {
+    claim.publish(file, [&](const std::string& draft) { save_tensors(draft, tensors, own); });
   };
+  const std::vector<Variable> unfrozen = only(false, variables);
   Manifest whole = manifest;
   whole.slots.clear();
   try {
     for (const std::string& folder : {folder_, path}) ::mkdir(folder.c_str(), 0777);
-    save(path + kCenterFile, center, metadata);
+    if (const std::string file = frozen_file(manifest.frozen_hash);
+        manifest.frozen_hash != 0 && !file_exists(file))
+      save(file, tensors_in(only(true, variables), center), {});
+    Tensors tensors = tensors_in(unfrozen, center);
+    Metadata noted = metadata;
+    add_extras(extras, tensors, noted);
+    save(path + kCenterFile, tensors, noted);
     for (const auto& [slot, values] : state) {
-      save(slot_file(path, slot), values.data(), {});
+      save(slot_file(path, slot), tensors_in(unfrozen, values.data()), {});
       whole.slots.push_back(slot);
     }
     claim.publish(path + kManifestFile, manifest_text(whole));
@@ -82,6 +105,23 @@ void Checkpoints::prune(const FolderClaim& claim, std::size_t keep) const {
     if (!is_whole || (++kept > keep && !file_exists(path_of(number) + kPinFile)))
       remove(claim, number);
   }
+  prune_frozen(claim);
+}
+
+void Checkpoints::prune_frozen(const FolderClaim& claim) const {
+  std::vector<std::string> unused;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, absent)) {
+    if (entry.path().filename().string().starts_with("frozen-")) unused.push_back(entry.path());
+  }
+  if (unused.empty()) return;
+  try {
+    for (const std::int64_t number : numbers())
+      std::erase(unused, frozen_file(read_manifest(path_of(number) + kManifestFile).frozen_hash));
+  } catch (const InputError&) {  // Whoever mends that manifest may need any of them.
+    return;
+  }
+  for (const std::string& file : unused) claim.remove(file);
 }
 
 std::optional<std::int64_t> Checkpoints::pin(const FolderClaim& claim,
@@ -106,24 +146,30 @@ std::optional<std::int64_t> Checkpoints::first_pinned() const {
 }
 
 std::optional<Manifest> Checkpoints::load(const std::vector<Variable>& variables, float* center,
-                                          ShardState* state) const {
-  ShardState none;
+                                          const ShardState& state, const Extras& extras) const {
   return first_sound(numbers(), [&](const std::string& folder, const Manifest& manifest) {
-    load_tensors(folder + kCenterFile, variables, center);
-    for (auto& [slot, values] : state != nullptr ? *state : none) {
-      std::fill(values.begin(), values.end(), 0.0F);
-      if (std::ranges::count(manifest.slots, slot) > 0)
-        load_tensors(slot_file(folder, slot), variables, values.data());
+    load_tensors(weight_files(folder, manifest), variables, center, extras);
+    for (const auto& [slot, values] : state) {
+      if (std::ranges::count(manifest.slots, slot) == 0) continue;
+      // A slot lacks what was frozen then, which need not be what is now.
+      const std::string file = slot_file(folder, slot);
+      const std::vector<std::string> names = open_safetensors(file)->names();
+      std::vector<Variable> held = variables;
+      std::erase_if(held, [&](const Variable& each) {
+        return manifest.frozen_hash != 0 && !std::ranges::binary_search(names, each.name);
+      });
+      load_tensors({file}, held, values.data(), extras);
     }
   });
 }
 
-std::optional<std::pair<std::string, Manifest>> Checkpoints::find(
+std::optional<std::pair<std::vector<std::string>, Manifest>> Checkpoints::find(
     std::optional<std::int64_t> number) const {
-  std::string found;
+  std::vector<std::string> found;
   const auto manifest = first_sound(number ? std::vector{*number} : numbers(),
-                                    [&](const std::string& folder, const Manifest& /*manifest*/) {
-                                      read_metadata(found = folder + kCenterFile);
+                                    [&](const std::string& folder, const Manifest& own) {
+                                      found = weight_files(folder, own);
+                                      for (const std::string& file : found) read_metadata(file);
                                     });
   return manifest ? std::optional(std::pair(found, *manifest)) : std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,11 @@
 namespace easgd {
 
 /// An arena for each slot of state that the algorithm keeps on the shards, by its name.
-using ShardState = std::map<std::string, std::vector<float>>;
+using ShardState = std::map<std::string, std::span<float>>;
 
 /// A folder of checkpoints. Each is a numbered folder with `center.safetensors`, a file for each
-/// slot and, written last, `manifest.json`. What writes throws ClaimLost if the claim is.
+/// slot and, written last, `manifest.json`. Frozen weights lie beside those folders, once for all.
+/// What writes throws ClaimLost if the claim is.
 class Checkpoints {
  public:
   explicit Checkpoints(std::string folder) : folder_(std::move(folder)) {}
@@ -24,7 +26,8 @@ class Checkpoints {
   /// Gives its number. Throws Error, having harmed none.
   std::int64_t add(const FolderClaim& claim, const Manifest& manifest,
                    const std::vector<Variable>& variables, const float* center,
-                   const Metadata& metadata, const ShardState& state = {}) const;
+                   const Metadata& metadata, const ShardState& state = {},
+                   const Extras& extras = {}) const;
   void remove(const FolderClaim& claim, std::int64_t number) const;
   /// Removes those that were never completed, and all but the newest `keep` and any that is pinned.
   void prune(const FolderClaim& claim, std::size_t keep) const;
@@ -35,12 +38,13 @@ class Checkpoints {
   bool any() const { return !numbers().empty(); }
   /// Reads the newest sound one, warning of any that it passes over. Nothing if there is none at
   /// all. Throws InputError if all are damaged, or they are of another model or a later format.
-  /// It fills the slots that `state` has, with zeros where the checkpoint lacks them.
+  /// It fills those of `state`'s slots that the checkpoint has.
   std::optional<Manifest> load(const std::vector<Variable>& variables, float* center,
-                               ShardState* state = nullptr) const;
-  /// The center file of the newest sound one, or of the one with this number, and its manifest.
-  /// Throws as `load` does.
-  std::optional<std::pair<std::string, Manifest>> find(std::optional<std::int64_t> number) const;
+                               const ShardState& state = {}, const Extras& extras = {}) const;
+  /// The files with the weights of the newest sound one, or of the one with this number, and its
+  /// manifest. Throws as `load` does.
+  std::optional<std::pair<std::vector<std::string>, Manifest>> find(
+      std::optional<std::int64_t> number) const;
 
  private:
   using Read = std::function<void(const std::string&, const Manifest&)>;
@@ -51,6 +55,9 @@ class Checkpoints {
   /// Newest first.
   std::vector<std::int64_t> numbers() const;
   std::string path_of(std::int64_t number) const;
+  std::string frozen_file(std::uint64_t hash) const;
+  std::vector<std::string> weight_files(const std::string& folder, const Manifest& manifest) const;
+  void prune_frozen(const FolderClaim& claim) const;
 
   std::string folder_;
 };

@@ -11,7 +11,7 @@
 namespace easgd {
 namespace {
 
-constexpr unsigned kManifestFormat = 3;
+constexpr unsigned kManifestFormat = 4;
 
 std::string text_of(const nlohmann::json& json) {
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -36,11 +36,15 @@ std::string checksum_of(const nlohmann::json& manifest) {
   return fmt::format("{:016x}", XXH64(text.data(), text.size(), 0));
 }
 
-/// Whether one flipped bit has made the present format look like a later one.
+/// Whether one flipped bit has made a known format look like a later one.
 bool has_flipped_format(nlohmann::json manifest) {
-  const auto format = std::exchange(manifest["format"], kManifestFormat).get<unsigned>();
-  return std::has_single_bit(format ^ kManifestFormat) &&
-         manifest["checksum"] == checksum_of(manifest);
+  const auto format = manifest["format"].get<unsigned>();
+  for (unsigned known = 3; known <= kManifestFormat; ++known) {
+    manifest["format"] = known;
+    if (std::has_single_bit(format ^ known) && manifest["checksum"] == checksum_of(manifest))
+      return true;
+  }
+  return false;
 }
 
 nlohmann::json json_of(const DataRecord& data) {
@@ -86,6 +90,8 @@ std::string manifest_text(const Manifest& manifest) {
                       {"samples", work.samples},
                       {"exchanges", work.exchanges},
                       {"wire_bytes", work.wire_bytes},
+                      {"exchange_bytes", work.exchange_bytes},
+                      {"frozen", fmt::format("{:016x}", manifest.frozen_hash)},
                       {"train_seconds", work.seconds},
                       {"first_loss", manifest.first_loss},
                       {"settings", manifest.settings},
@@ -108,6 +114,10 @@ Manifest read_manifest(const std::string& path) {
     json.at("samples").get_to(manifest.work.samples);
     json.at("exchanges").get_to(manifest.work.exchanges);
     json.at("wire_bytes").get_to(manifest.work.wire_bytes);
+    json.at(format < 4 ? "wire_bytes" : "exchange_bytes").get_to(manifest.work.exchange_bytes);
+    if (format >= 4)
+      manifest.frozen_hash =
+          std::strtoull(json.at("frozen").get<std::string>().c_str(), nullptr, 16);
     json.at("train_seconds").get_to(manifest.work.seconds);
     json.at("settings").get_to(manifest.settings);
     if (format >= 2) json.at("shard_state").get_to(manifest.slots);

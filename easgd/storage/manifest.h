@@ -33,6 +33,8 @@ struct Manifest {
   std::optional<DataRecord> data;               ///< Formats 1 and 2 have none.
   double first_loss = 0;                        ///< Of the run's first weights; 0 if unknown.
   std::vector<std::string> slots;               ///< Of the shard state that it holds.
+  /// Names the file of its frozen weights. With 0, the center's file has any that there are.
+  std::uint64_t frozen_hash = 0;
 };
 
 /// The text of a `manifest.json`, in the newest format.

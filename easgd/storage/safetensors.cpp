@@ -5,6 +5,7 @@
 #include <xxhash.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
@@ -20,6 +21,8 @@ constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kContentKey = "content_checksum";
+constexpr const char* kAliasesKey = "easgd_aliases";
+constexpr const char* kBuffersKey = "easgd_buffers";
 
 using Kind = NumberType::Kind;
 constexpr std::array<std::pair<const char*, NumberType>, 10> kTypes{
@@ -161,6 +164,36 @@ void check_same_model(const std::string& path, std::map<std::string, Array> arra
   }
 }
 
+std::string dumped(const nlohmann::json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// A map or a list of names that the metadata has as JSON.
+template <class Names>
+Names names_under(const Metadata& metadata, const char* key) {
+  try {
+    return metadata.contains(key) ? nlohmann::json::parse(metadata.at(key)).get<Names>() : Names();
+  } catch (const nlohmann::json::exception& failure) {
+    throw InputError(fmt::format("a model's {} is damaged: {}", key, failure.what()));
+  }
+}
+
+/// Such a checkpoint also lacks the statistics under those names.
+void rename_former(const Extras& extras, std::map<std::string, Array>& arrays,
+                   std::vector<Variable>& variables) {
+  bool is_former = false;
+  for (const auto& [name, former] : extras.former_names) {
+    if (auto found = arrays.extract(former)) {
+      found.key() = name;
+      arrays.insert(std::move(found));
+      is_former = true;
+    }
+  }
+  std::erase_if(variables, [&](const Variable& each) {
+    return is_former && each.options.policy == Policy::kAveraged && !arrays.contains(each.name);
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<ArrayFile> open_safetensors(const std::string& path) {
@@ -169,28 +202,65 @@ std::unique_ptr<ArrayFile> open_safetensors(const std::string& path) {
 
 Metadata read_metadata(const std::string& path) { return SafetensorsFile(path).metadata; }
 
-void save_tensors(const std::string& path, const std::vector<Variable>& variables,
-                  const float* arena, Metadata metadata) {
-  std::deque<std::vector<float>> reordered;
+NumberType number_type(const std::string& name) {
+  for (const auto& [own, type] : kTypes) {
+    if (name == own) return type;
+  }
+  throw InputError("a model file cannot hold numbers of the type " + name);
+}
+
+Tensors tensors_in(const std::vector<Variable>& variables, const float* arena) {
+  Tensors tensors;
+  for (const Variable& variable : variables) {
+    Array array{.shape = variable.shape, .type = kFloat32};
+    const std::size_t bytes = variable.size * sizeof(float);
+    array.bytes = {reinterpret_cast<const char*>(variable.in(arena)), bytes};
+    if (variable.options.channels_last > 1) {
+      array.owner = std::make_shared<std::string>(
+          reinterpret_cast<const char*>(in_file_order(variable, arena).data()), bytes);
+      array.bytes = *array.owner;
+    }
+    tensors.emplace_back(variable.name, array);
+  }
+  return tensors;
+}
+
+void add_extras(const Extras& extras, Tensors& tensors, Metadata& metadata) {
+  std::vector<std::string> names;
+  for (const auto& buffer : extras.buffers) names.push_back(tensors.emplace_back(buffer).first);
+  if (!names.empty()) metadata[kBuffersKey] = dumped(names);
+  if (!extras.aliases.empty()) metadata[kAliasesKey] = dumped(extras.aliases);
+}
+
+void add_aliases(const Metadata& metadata, Tensors& tensors) {
+  for (const auto& [alias, name] : names_under<Metadata>(metadata, kAliasesKey)) {
+    const auto found = std::ranges::find(tensors, name, &Tensors::value_type::first);
+    if (found != tensors.end()) tensors.emplace_back(alias, Array(found->second));
+  }
+}
+
+std::vector<std::string> extra_names(const Metadata& metadata) {
+  auto names = names_under<std::vector<std::string>>(metadata, kBuffersKey);
+  for (const auto& alias : names_under<Metadata>(metadata, kAliasesKey))
+    names.push_back(alias.first);
+  return names;
+}
+
+void save_tensors(const std::string& path, const Tensors& tensors, Metadata metadata) {
+  // Wider numbers go first, which keeps all aligned.
+  Tensors in_order = tensors;
+  std::ranges::stable_sort(in_order, std::greater(),
+                           [](const auto& tensor) { return tensor.second.type.width; });
   std::vector<std::string_view> parts;
-  std::map<std::string, Array> arrays;
+  const std::map<std::string, Array> arrays(tensors.begin(), tensors.end());
   nlohmann::json header;
   std::size_t begin = 0;
-  for (const Variable& variable : variables) {
-    const float* values = variable.in(arena);
-    if (variable.options.channels_last > 1) {
-      values = reordered.emplace_back(in_file_order(variable, arena)).data();
-    }
-    const std::size_t end = begin + variable.size * sizeof(float);
-    parts.emplace_back(reinterpret_cast<const char*>(values), end - begin);
-    arrays[variable.name] = {.shape = variable.shape, .type = kFloat32, .bytes = parts.back()};
-    header[variable.name] = {
-        {"dtype", "F32"}, {"shape", variable.shape}, {"data_offsets", {begin, end}}};
+  for (const auto& [name, array] : in_order) {
+    const std::size_t end = begin + parts.emplace_back(array.bytes).size();
+    const auto* type = std::ranges::find(kTypes, array.type, &decltype(kTypes)::value_type::second);
+    header[name] = {{"dtype", type->first}, {"shape", array.shape}, {"data_offsets", {begin, end}}};
     begin = end;
   }
-  const auto dumped = [](const nlohmann::json& json) {
-    return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  };
   metadata.try_emplace("easgd_format", "1");
   for (const char* key : {"checksum", kContentKey}) metadata.erase(key);
   metadata = nlohmann::json::parse(dumped(metadata)).get<Metadata>();  // As it will be read.
@@ -208,14 +278,38 @@ void save_tensors(const std::string& path, const std::vector<Variable>& variable
   write_file(path, parts);
 }
 
+void join_tensor_files(const std::string& path, const std::vector<std::string>& parts) {
+  std::deque<SafetensorsFile> files;
+  Tensors tensors;
+  for (const std::string& part : parts) {
+    SafetensorsFile& file = files.emplace_back(part);
+    for (const std::string& name : file.names()) tensors.emplace_back(name, file.read(name));
+  }
+  add_aliases(files.front().metadata, tensors);
+  save_tensors(path, tensors, files.front().metadata);
+}
+
 Metadata load_tensors(const std::string& path, const std::vector<Variable>& variables,
                       float* arena) {
-  SafetensorsFile file(path);
-  check_same_model(path, file.arrays, variables);
-  for (const Variable& variable : variables) {
-    place_in_memory(variable, file.arrays.at(variable.name).bytes.data(), arena);
+  return load_tensors({path}, variables, arena, {});
+}
+
+Metadata load_tensors(const std::vector<std::string>& paths, const std::vector<Variable>& variables,
+                      float* arena, const Extras& extras) {
+  std::deque<SafetensorsFile> files;
+  std::map<std::string, Array> arrays;
+  for (const std::string& path : paths) arrays.merge(files.emplace_back(path).arrays);
+  std::vector<Variable> wanted = variables;
+  rename_former(extras, arrays, wanted);
+  std::vector<std::string> others = extra_names(files.front().metadata);
+  for (const auto& buffer : extras.buffers) others.push_back(buffer.first);
+  for (const std::string& name : others) {
+    if (std::ranges::count(wanted, name, &Variable::name) == 0) arrays.erase(name);
   }
-  return file.metadata;
+  check_same_model(paths.front(), arrays, wanted);
+  for (const Variable& variable : wanted)
+    place_in_memory(variable, arrays.at(variable.name).bytes.data(), arena);
+  return files.front().metadata;
 }
 
 }  // namespace easgd

@@ -12,10 +12,36 @@ namespace easgd {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Writes an arena's variables as float32 tensors in PyTorch's layouts. The metadata gains
-/// `checksum`, of the tensors' bytes, and `content_checksum`, which readers prefer. Throws Error.
-void save_tensors(const std::string& path, const std::vector<Variable>& variables,
-                  const float* arena, Metadata metadata);
+using Tensors = std::vector<std::pair<std::string, Array>>;
+
+/// What a framework's model has beside its variables, and needs in order to load a file strictly.
+struct Extras {
+  std::map<std::string, std::string> aliases;  ///< Other names of variables, such as tied weights.
+  std::map<std::string, Array> buffers;        ///< That are not exchanged, such as counters.
+  /// The names that checkpoints before format 4 have for variables, where they differ.
+  std::map<std::string, std::string> former_names;
+};
+
+/// From the format's name for it, such as I64. Throws InputError.
+NumberType number_type(const std::string& name);
+/// An arena's variables as float32 tensors in PyTorch's layouts. They may borrow its memory.
+Tensors tensors_in(const std::vector<Variable>& variables, const float* arena);
+/// Adds the buffers, and notes them and the aliases in the metadata.
+void add_extras(const Extras& extras, Tensors& tensors, Metadata& metadata);
+/// Adds a tensor for each alias that the metadata notes.
+void add_aliases(const Metadata& metadata, Tensors& tensors);
+/// The tensors of a file that are no variables of its model, by its metadata.
+std::vector<std::string> extra_names(const Metadata& metadata);
+
+/// The metadata gains `checksum`, of the tensors' bytes, and `content_checksum`, which readers
+/// prefer. Throws Error.
+void save_tensors(const std::string& path, const Tensors& tensors, Metadata metadata);
+inline void save_tensors(const std::string& path, const std::vector<Variable>& variables,
+                         const float* arena, const Metadata& metadata) {
+  save_tensors(path, tensors_in(variables, arena), metadata);
+}
+/// Writes the tensors of these files as one, with the first's metadata and its aliases.
+void join_tensor_files(const std::string& path, const std::vector<std::string>& parts);
 
 /// Any program's safetensors file. Throws InputError.
 std::unique_ptr<ArrayFile> open_safetensors(const std::string& path);
@@ -33,5 +59,8 @@ class TensorMismatch : public InputError {
 /// alone, if the file is damaged, and TensorMismatch if it holds other tensors.
 Metadata load_tensors(const std::string& path, const std::vector<Variable>& variables,
                       float* arena);
+/// Likewise, from files that hold the variables between them. It gives the first's metadata.
+Metadata load_tensors(const std::vector<std::string>& paths, const std::vector<Variable>& variables,
+                      float* arena, const Extras& extras);
 
 }  // namespace easgd

@@ -61,11 +61,14 @@ std::vector<std::int64_t> WarmStart::axes_of(const Mapping& mapping, std::size_t
   return mapping.axes;
 }
 
-std::vector<std::string> WarmStart::apply(float* arena) const {
+std::vector<std::string> WarmStart::apply(float* arena, const Extras& extras) const {
   if (path_.empty()) return {};
   const auto file = config::blame(train_, "init_from", [&] { return ArrayFile::open(path_); });
   const std::vector<std::string> offered = file->names();
   std::vector<std::string> unused = offered;
+  std::erase_if(unused, [&](const std::string& name) {
+    return extras.aliases.contains(name) || extras.buffers.contains(name);
+  });
   std::vector<std::string> fresh;
   for (const Variable& variable : variables_) {
     const bool mapped = mappings_.contains(variable.name);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "easgd/options.h"
-#include "easgd/variables.h"
+#include "easgd/storage/safetensors.h"
 
 namespace easgd {
 
@@ -16,7 +16,7 @@ class WarmStart {
   WarmStart(Options train, const std::vector<Variable>& variables);
 
   /// Overwrites the variables that the file has, and returns a line for each thing left unmatched.
-  std::vector<std::string> apply(float* arena) const;
+  std::vector<std::string> apply(float* arena, const Extras& extras = {}) const;
   /// Empty if there is no file to start from.
   const std::string& path() const { return path_; }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "easgd/base/invariant.h"
 #include "kernels/cpu/flat.h"
@@ -27,8 +28,8 @@ Chunker::Chunker(const Transfer& transfer, const Layout& layout, std::size_t sha
   constexpr std::size_t kFewestChunks = 8;
   constexpr std::size_t kShortest = 32768;
   if (exchanges()) {
-    longest_chunk_ = std::clamp(std::bit_ceil(layout.shard_size(shard) / kFewestChunks), kShortest,
-                                longest_chunk_);
+    const std::size_t size = layout.shard_size(shard) - layout.frozen_size(shard);
+    longest_chunk_ = std::clamp(std::bit_ceil(size / kFewestChunks), kShortest, longest_chunk_);
   }
   std::size_t offset = 0;
   for (const Piece& piece : layout.pieces(shard)) {
@@ -38,12 +39,21 @@ Chunker::Chunker(const Transfer& transfer, const Layout& layout, std::size_t sha
   std::erase_if(parts_, [](const Part& part) { return part.size == 0; });
 }
 
-void Chunker::add_parts(const Piece& piece, const Variable& variable, std::size_t offset) {
+void Chunker::add_parts(Piece piece, const Variable& variable, std::size_t offset) {
+  if (is_frozen(variable) != transfer_.takes_frozen) return;
+  if (!transfer_.share.empty() && transfer_.share[piece.variable].size() < variable.size) {
+    const Interval own = transfer_.share[piece.variable];
+    const std::size_t begin = std::max(piece.begin, own.begin);
+    const std::size_t end = std::min(piece.begin + piece.run_length, own.end);
+    if (begin >= end) return;
+    offset += begin - std::exchange(piece.begin, begin);
+    piece.run_length = end - begin;
+  }
   const auto in = [&](float* arena) { return arena != nullptr ? variable.in(arena) : nullptr; };
   const auto is_in = [&](std::size_t group) {
     return std::ranges::binary_search((*transfer_.groups)[group].variables, piece.variable);
   };
-  Part part{&piece, offset, piece.size(), in(transfer_.arena), in(transfer_.center_copy)};
+  Part part{piece, offset, piece.size(), in(transfer_.arena), in(transfer_.center_copy)};
   for (std::size_t slot = 0; slot < transfer_.slots.size() && is_in(kWeights); ++slot) {
     Part& state = parts_.emplace_back(part);
     state.values = in(transfer_.slots[slot]);
@@ -86,7 +96,7 @@ void Chunker::add_parts(const Piece& piece, const Variable& variable, std::size_
 }
 
 void Chunker::choose_rows(Part& part, const TableRows& table, std::size_t width) const {
-  const auto begin = static_cast<std::uint32_t>(part.piece->begin / width);
+  const auto begin = static_cast<std::uint32_t>(part.piece.begin / width);
   const auto end = static_cast<std::uint32_t>(begin + part.size / width);
   if (exchanges()) {
     const auto first = std::ranges::lower_bound(table.rows, begin);
@@ -113,7 +123,7 @@ void Chunker::each_run(const Chunk& chunk, const Visit& visit) const {
       float* known = part.center_copy + part.rows[at / part.width] * part.width;
       run = {exchanges() ? part.values + at : known, known, part.width};
     } else {
-      const Piece& piece = *part.piece;
+      const Piece& piece = part.piece;
       const std::size_t position = piece.position(at);
       run = {part.values + position,
              part.center_copy != nullptr ? part.center_copy + position : nullptr,
@@ -143,7 +153,9 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
       std::clamp<std::size_t>(most / part.width, 1, protocol::kMaxRequestRows);
   Chunk chunk = next_;
   chunk.count =
-      std::min(part.table != nullptr ? most_rows * part.width : most, part.size - chunk.first);
+      std::min(part.table != nullptr ? most_rows * part.width
+                                     : std::min(most, kCellSize - chunk.first % kCellSize),
+               part.size - chunk.first);
   chunk.credit_bytes = part.wire.room_words(chunk.count) * sizeof(float);
   if (chunk.credit_bytes > credit_bytes) return std::nullopt;
   next_.first += chunk.count;
@@ -172,7 +184,7 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   const std::uint64_t* stamps = part.table->stamps;
   for (const std::uint32_t row :
        std::span(part.rows).subspan(chunk.first / part.width, chunk.count / part.width)) {
-    request.rows.push_back(row - static_cast<std::uint32_t>(part.piece->begin / part.width));
+    request.rows.push_back(row - static_cast<std::uint32_t>(part.piece.begin / part.width));
     if (!exchanges())
       request.row_stamps.push_back(stamps != nullptr ? stamps[row] : stamp_at(transfer_.run_step));
   }

@@ -6,7 +6,7 @@
 
 #include "easgd/sync/packed_changes.h"
 #include "easgd/sync/table_rows.h"
-#include "easgd/variables/layout.h"
+#include "easgd/variables/shares.h"
 
 namespace easgd::sync {
 
@@ -72,6 +72,8 @@ struct Transfer {
   /// If they are set, the weights' snapshot is in these words, and not in the arena.
   const PackedChanges* packed = nullptr;
   const float* packed_words = nullptr;
+  bool takes_frozen = false;        ///< And no other variables.
+  std::span<const Interval> share;  ///< Empty for all.
 };
 
 /// Names a chunk of the center, bit for bit.
@@ -105,7 +107,7 @@ class Chunker {
  private:
   /// What the transfer takes of one piece: all of it, or some of a table's rows.
   struct Part {
-    const Piece* piece;
+    Piece piece;
     std::size_t offset;  ///< The piece's, within the shard.
     std::size_t size;
     float* values;  ///< The variable's start, or that of the first row's values.
@@ -120,7 +122,7 @@ class Chunker {
     std::size_t width = 1;
   };
 
-  void add_parts(const Piece& piece, const Variable& variable, std::size_t offset);
+  void add_parts(Piece piece, const Variable& variable, std::size_t offset);
   void choose_rows(Part& part, const TableRows& table, std::size_t width) const;
   template <class Visit>
   void each_run(const Chunk& chunk, const Visit& visit) const;

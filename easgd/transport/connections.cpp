@@ -51,6 +51,7 @@ struct Connections::State {
   /// The sockets, then the wake-up.
   std::vector<zmq::pollitem_t> items{sockets.size(), kUnpolled};
   std::optional<EmulatedPort> port;
+  std::uint64_t bytes = 0;
 };
 
 Connections::Connections(const Servers& servers)
@@ -131,7 +132,8 @@ bool Connections::send_now(std::size_t shard, protocol::Message& message) {
   if (is_express(message)) {  // Its loss says nothing of the usual connection.
     const std::size_t index = shard + state_->lines.size();
     if (!state_->sockets[index]) open(index);
-    frames::send_message(state_->sockets[index], message, state_->sharing, std::nullopt);
+    state_->bytes +=
+        frames::send_message(state_->sockets[index], message, state_->sharing, std::nullopt);
     return true;
   }
   std::optional<Ticket> ticket;
@@ -140,7 +142,10 @@ bool Connections::send_now(std::size_t shard, protocol::Message& message) {
       line.slots = SlotLender(request->shard_incarnation);
     ticket = line.slots.lend(request->payload);
   }
-  line.connected = frames::send_message(state_->sockets[shard], message, state_->sharing, ticket);
+  const std::size_t sent =
+      frames::send_message(state_->sockets[shard], message, state_->sharing, ticket);
+  state_->bytes += sent;
+  line.connected = sent > 0;
   if (!line.connected) {
     if (ticket) line.slots.take_back(*ticket);
     if (state_->port) state_->port->out.drop(shard);
@@ -181,7 +186,11 @@ std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
   for (const std::size_t index : {shard + state_->lines.size(), shard}) {
     zmq::socket_t& socket = state_->sockets[index];
     for (zmq::message_t header; socket && frames::receive_frame(socket, header);) {
-      if (auto message = frames::finish_message(socket, header, redeem)) return message;
+      auto message = frames::finish_message(socket, header, redeem);
+      if (!message) continue;
+      const protocol::Payload* payload = protocol::payload_of(*message);
+      state_->bytes += header.size() + (payload != nullptr ? payload->size * sizeof(float) : 0);
+      return message;
     }
   }
   return std::nullopt;
@@ -202,6 +211,8 @@ void Connections::wait(Duration patience) {
 void Connections::wake() { ::eventfd_write(state_->wakeup.get(), 1); }
 
 bool Connections::borrowing(std::size_t shard) const { return state_->lines[shard].borrowed > 0; }
+
+std::uint64_t Connections::bytes() const { return state_->bytes; }
 
 Duration Connections::io_time() const { return state_->sharing.io_time(); }
 

@@ -40,6 +40,8 @@ class Connections {
 
   /// Whether ZeroMQ may still read a borrowed payload.
   bool borrowing(std::size_t shard) const;
+  /// Of all messages so far, both ways, with tensors that went through shared memory.
+  std::uint64_t bytes() const;
   /// The processor time that ZeroMQ's thread has taken. Any thread may ask.
   Duration io_time() const;
   /// Why there is no connection, if that is known.

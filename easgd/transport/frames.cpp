@@ -76,13 +76,14 @@ bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
   return received;
 }
 
-bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
-                  const std::optional<Ticket>& ticket) {
+std::size_t send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
+                         const std::optional<Ticket>& ticket) {
   Payload* payload = protocol::payload_of(message);
   const bool has_payload = payload != nullptr && payload->size > 0;
   const std::string header = protocol::encode_header(message);
-  if (!send_frame(socket, header, has_payload)) return false;
-  if (!has_payload) return true;
+  if (!send_frame(socket, header, has_payload)) return 0;
+  if (!has_payload) return header.size();
+  const std::size_t whole = header.size() + payload->size * sizeof(float);
   struct Loan {
     std::shared_ptr<void> owner;
     CoreSharing* sharing;
@@ -99,7 +100,9 @@ bool send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
   }
   const std::size_t bytes = payload->size * sizeof(float);
   return send(socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}},
-              false);
+              false)
+             ? whole
+             : 0;
 }
 
 std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header,

@@ -36,9 +36,10 @@ zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret);
 bool send_frame(zmq::socket_t& socket, std::string_view bytes, bool more);
 bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
 
-/// The payload is not copied. With a ticket, an empty frame and the ticket go in its place.
-bool send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing,
-                  const std::optional<Ticket>& ticket);
+/// The payload is not copied. With a ticket, an empty frame and the ticket go in its place. Gives
+/// the bytes of the header and the payload, or 0 if it was dropped.
+std::size_t send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing,
+                         const std::optional<Ticket>& ticket);
 
 using Redeem = std::function<std::optional<protocol::Payload>(const Ticket&)>;
 /// Reads the rest of the message that `header` starts.

@@ -9,12 +9,22 @@ namespace easgd {
 
 Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy, std::size_t shards)
     : variables_(registry.variables()), arena_size_(registry.arena_size()), pieces_(shards) {
-  std::vector<TensorToPlace> tensors;
-  for (const Variable& variable : variables_) {
-    tensors.push_back({variable.shape, variable.options.partitioner, sizeof(float),
-                       variable.options.policy == Policy::kByRows});
+  for (const bool frozen : {false, true}) {
+    std::vector<TensorToPlace> tensors;
+    std::vector<std::size_t> indices;
+    for (std::size_t index = 0; index < variables_.size(); ++index) {
+      const Variable& variable = variables_[index];
+      if (is_frozen(variable) != frozen) continue;
+      indices.push_back(index);
+      tensors.push_back({variable.shape, frozen ? std::nullopt : variable.options.partitioner,
+                         sizeof(float), variable.options.policy == Policy::kByRows});
+    }
+    for (Piece piece :
+         place(tensors, frozen ? PlacementPolicy{PlacementStrategy::kGreedy} : policy, shards)) {
+      piece.variable = indices[piece.variable];
+      pieces_[piece.shard].push_back(piece);
+    }
   }
-  for (const Piece& piece : place(tensors, policy, shards)) pieces_[piece.shard].push_back(piece);
 }
 
 Layout::Layout(const VariableRegistry& registry, const PlacementPolicy& policy,
@@ -32,6 +42,13 @@ std::size_t Layout::size() const {
 std::size_t Layout::shard_size(std::size_t shard) const {
   std::size_t total = 0;
   for (const Piece& piece : pieces_[shard]) total += piece.size();
+  return total;
+}
+
+std::size_t Layout::frozen_size(std::size_t shard) const {
+  std::size_t total = 0;
+  for (const Piece& piece : pieces_[shard])
+    total += is_frozen(variables_[piece.variable]) ? piece.size() : 0;
   return total;
 }
 

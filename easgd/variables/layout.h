@@ -9,7 +9,12 @@
 
 namespace easgd {
 
+inline bool is_frozen(const Variable& variable) {
+  return variable.options.policy == Policy::kFrozen;
+}
+
 /// A model's variables with their centers placed. A shard's center is its pieces, end to end.
+/// Frozen variables come last, uncut, and do not count when the rest is balanced.
 class Layout {
  public:
   Layout(const VariableRegistry& registry, const PlacementPolicy& policy, std::size_t shards);
@@ -25,6 +30,8 @@ class Layout {
   std::size_t shard_count() const { return pieces_.size(); }
   const std::vector<Piece>& pieces(std::size_t shard) const { return pieces_[shard]; }
   std::size_t shard_size(std::size_t shard) const;
+  /// Within that.
+  std::size_t frozen_size(std::size_t shard) const;
   DeviceSpec shard_device(std::size_t shard) const;
   std::vector<std::string> center_devices(std::size_t variable) const;
 

@@ -1,7 +1,10 @@
-"""Elastic-averaging SGD for your own training loop. See also `easgd.torch` and `easgd.keras`."""
+"""Elastic-averaging SGD for your own training loop.
+
+See also `easgd.torch`, `easgd.transformers`, `easgd.lightning` and `easgd.keras`.
+"""
 
 from easgd._arrays import Worker
-from easgd._job import JobOptions, Role, role
+from easgd._job import Role, role
 from easgd._native import (
     ClusterSpec,
     DeviceSpec,
@@ -12,13 +15,15 @@ from easgd._native import (
     VariableRegistry,
     version,
 )
-from easgd._worker import JobEnded
+from easgd._options import Exchange, JobOptions
+from easgd._session import JobEnded
 
 __version__ = version
 __all__ = [
     "ClusterSpec",
     "DeviceSpec",
     "Error",
+    "Exchange",
     "InputError",
     "JobEnded",
     "JobOptions",

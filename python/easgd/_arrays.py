@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
-from easgd._job import JobOptions
 from easgd._native import InputError, VariableRegistry
+from easgd._options import JobOptions
 from easgd._replica import Arena, Replica, view
 from easgd._worker import EmbeddedWorker
 
@@ -37,25 +37,18 @@ class _ArrayReplica(Replica):
                 raise InputError(f"the registry has {variable.name}, but there is no such array")
         super().__init__(registry)
         self._arrays = arrays
-        self._all = registry.variables
         self._on_reset = on_reset
 
-    def fetch_weights(self) -> None:
-        for variable in self._all:
-            view(self.weights, variable)[...] = self._arrays[variable.name]
+    def read(self, indices: Sequence[int], arena: Arena) -> None:
+        for variable in (self.variables[index] for index in indices):
+            view(arena, variable)[...] = self._arrays[variable.name]
 
-    def store_weights(self) -> None:
-        for variable in self._all:
-            self._arrays[variable.name][...] = view(self.weights, variable)
-
-    def take_snapshot(self, fragment: range) -> None:
-        for index in self.exchanged_in(fragment):
-            variable = self._all[index]
-            view(self.staging, variable)[...] = self._arrays[variable.name]
+    def write(self, indices: Sequence[int], arena: Arena) -> None:
+        for variable in (self.variables[index] for index in indices):
+            self._arrays[variable.name][...] = view(arena, variable)
 
     def subtract_staging(self, fragment: range) -> None:
-        for index in self.exchanged_in(fragment):
-            variable = self._all[index]
+        for variable in (self.variables[index] for index in self.exchanged_in(fragment)):
             self._arrays[variable.name][...] -= view(self.staging, variable)
 
     def reset_state(self) -> None:
@@ -89,9 +82,10 @@ class Worker(EmbeddedWorker):
     def center(self) -> dict[str, Arena]:
         """A copy of the center as it is now."""
         arena = self._center_arena()
-        return {each.name: view(arena, each).copy() for each in self._replica.registry.variables}
+        self._replica.read(self._replica.frozen, arena)
+        return {each.name: view(arena, each).copy() for each in self._replica.variables}
 
     def center_devices(self) -> dict[str, list[str]]:
         """Where each variable's center lives."""
-        variables = self._replica.registry.variables
+        variables = self._replica.variables
         return {each.name: self._session.center_devices(i) for i, each in enumerate(variables)}

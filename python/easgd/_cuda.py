@@ -13,7 +13,7 @@ from typing import SupportsFloat
 import numpy as np
 import torch
 
-from easgd._native import Error, Variable
+from easgd._native import Error
 from easgd._replica import Arena, Losses
 
 CHUNK_FLOATS = 8 << 20
@@ -28,10 +28,6 @@ Span = tuple[int, int]
 
 def is_gpu(device: torch.device) -> bool:
     return bool(device.type == "cuda")
-
-
-def span_of(run: Sequence[Variable]) -> Span:
-    return run[0].offset, run[-1].offset + run[-1].size
 
 
 def _pages_under(spans: Iterable[Span]) -> list[Span]:
@@ -115,19 +111,18 @@ class GpuStaging:
     memory. Neither may happen until the last `download` or `upload` has arrived.
     """
 
-    def __init__(self, gpu: torch.device, runs: Iterable[Sequence[Variable]], host: Arena) -> None:
-        """Each run is of variables that follow one another in the arena."""
-        self.views: dict[str, torch.Tensor] = {}
+    def __init__(self, gpu: torch.device, runs: Iterable[Sequence[Span]], host: Arena) -> None:
+        """Each run is of spans that follow one another in the arena."""
+        self.views: dict[Span, torch.Tensor] = {}
         self._runs: list[tuple[int, torch.Tensor]] = []
         self._host = torch.from_numpy(host)
         self._side = SideStream(gpu)
         for run in runs:
-            begin, end = span_of(run)
+            begin, end = run[0][0], run[-1][1]
             on_gpu = torch.zeros(end - begin, dtype=torch.float32, device=gpu)
             self._runs.append((begin, on_gpu))
-            for each in run:
-                part = on_gpu.narrow(0, each.offset - begin, each.size)
-                self.views[each.name] = part.view(each.shape)
+            for first, last in run:
+                self.views[first, last] = on_gpu.narrow(0, first - begin, last - first)
 
     def _chunks(self, span: Span) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Of that part of the arena, on the GPU and on the host."""

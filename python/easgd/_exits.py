@@ -2,10 +2,13 @@
 
 import atexit
 import os
+import signal
 import sys
+import threading
+from types import TracebackType
 from typing import Any, NoReturn
 
-from easgd._native import Error
+from easgd._native import Error, stop_requested
 
 _request: SystemExit | None = None
 
@@ -22,6 +25,22 @@ def watch_sys_exit() -> None:
     forget_request()
     if getattr(plain, "__module__", None) != __name__:
         sys.exit = noted_exit
+
+
+def hide_loaders_stop() -> None:
+    """A stop signal also kills a data loader's processes, which is no news."""
+    plain = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not (stop_requested() and str(error).startswith("DataLoader worker")):
+            plain(kind, error, trace)
+
+    if getattr(plain, "__module__", None) != __name__:
+        sys.excepthook = hook
+
+
+def may_handle_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def forget_request() -> None:
@@ -41,6 +60,16 @@ def exit_now(code: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(code)
+
+
+def _end_unless_in_a_job(_number: int, _frame: object) -> None:
+    if not stop_requested():
+        exit_now(128 + signal.SIGTERM)
+
+
+# The first process of a container ignores a signal that it has no handler for.
+if os.getpid() == 1 and may_handle_signals() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    signal.signal(signal.SIGTERM, _end_unless_in_a_job)
 
 
 @atexit.register

@@ -2,63 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
-import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from easgd import _native
+from easgd import _native, _options, _torchrun
+from easgd._options import JobOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class JobOptions(TypedDict, total=False):
-    """Each overrides the file `config`, and gives way to what `easgd train` was told."""
-
-    communication_period: int | str
-    moving_rate: float | str
-    algorithm: str
-    overlap: bool
-    wire: str
-    steps: int
-    batch_size: int
-    run_dir: str | os.PathLike[str]
-    config: str | os.PathLike[str]
-    settings: Mapping[str, Any]  # Any other config keys, dotted.
-    cluster: _native.ClusterSpec | Mapping[str, Sequence[str]]
-    job_name: str
-    task_index: int
-
-
-_KEYS = {
-    "communication_period": "elastic.communication_period",
-    "moving_rate": "elastic.moving_rate",
-    "algorithm": "elastic.algorithm",
-    "overlap": "elastic.overlap",
-    "wire": "elastic.wire",
-    "steps": "train.steps",
-    "batch_size": "train.batch_size",
-    "run_dir": "run_dir",
-}
-
-
-def find_job(options: JobOptions) -> _native.Job:
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    for name in options.keys() - JobOptions.__annotations__.keys():
-        raise TypeError(
-            f"unknown option {name!r}; there are {', '.join(JobOptions.__annotations__)}"
-        )
-    values = {**given.get("settings", {}), **{_KEYS[n]: v for n, v in given.items() if n in _KEYS}}
-    cluster = given.get("cluster", {})
-    names_task = "job_name" in given or "task_index" in given
-    return _native.find_job(
-        os.fspath(given["config"]) if "config" in given else None,
-        [f"{key}={json.dumps(value, default=str)}" for key, value in values.items()],
-        cluster if isinstance(cluster, _native.ClusterSpec) else _native.ClusterSpec(cluster),
-        (given.get("job_name", "worker"), given.get("task_index", 0)) if names_task else None,
-    )
 
 
 @dataclass(frozen=True)
@@ -78,21 +31,63 @@ class Role:
     """The config's `script` section, whose keys are yours."""
 
 
-def role_in(job: _native.Job) -> Role:
-    script = json.loads(job.config_json).get("script", {})
-    return Role(
-        job.job_name,
-        job.task_index,
-        job.rank or 0,
-        job.workers,
-        job.is_chief,
-        job.seed,
-        job.run_dir,
-        job.cluster,
-        script,
-    )
+@dataclass(frozen=True)
+class Terms:
+    """What every process of a worker knows of its job. It can be pickled."""
+
+    job_name: str
+    task_index: int
+    rank: int | None
+    workers: int
+    is_chief: bool
+    seed: int
+    run_dir: str | None
+    config_json: str
+    budget_steps: int | None
+    budget_epochs: float | None
+    batch_size: int
+    is_deterministic: bool
+    is_insecure: bool
+    secret_file: str | None
+    has_loopback_servers: bool
+    addresses: dict[str, list[str]]
+
+    @staticmethod
+    def of(job: _native.Job) -> Terms:
+        names = [each.name for each in dataclasses.fields(Terms) if each.name != "addresses"]
+        return Terms(
+            **{name: getattr(job, name) for name in names},
+            addresses={name: job.cluster.addresses(name) for name in job.cluster.jobs},
+        )
+
+    def role(self, cluster: _native.ClusterSpec | None = None) -> Role:
+        # A lone worker's port is 0, which no cluster can list.
+        listed = {job: own for job, own in self.addresses.items() if not own[0].endswith(":0")}
+        return Role(
+            self.job_name,
+            self.task_index,
+            self.rank or 0,
+            self.workers,
+            self.is_chief,
+            self.seed,
+            self.run_dir,
+            cluster or _native.ClusterSpec(listed),
+            json.loads(self.config_json).get("script", {}),
+        )
+
+
+_taken: Role | None = None
+
+
+def note_role(taken: Role) -> None:
+    """Under torchrun it depends on the model, so it is sure only once the worker has been made."""
+    global _taken
+    _taken = taken if _torchrun.world_size() > 1 else None
 
 
 def role(**options: Unpack[JobOptions]) -> Role:
     """This process's place in its job, without joining it. With no cluster, it is a lone worker."""
-    return role_in(find_job(options))
+    if _taken and not options:
+        return _taken
+    job = _torchrun.guess_job(options) if _torchrun.world_size() > 1 else _options.find_job(options)
+    return Terms.of(job).role(job.cluster)

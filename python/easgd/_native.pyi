@@ -1,14 +1,14 @@
 import enum
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-import numpy.typing as npt
-
-from easgd._replica import Replica
+from easgd import _session
+from easgd._replica import Arena, Replica
 
 version: str
 
 def stop_requested() -> bool: ...
+def warn(text: str, /) -> None: ...
+def samples_at(begin: int, end: int, samples: int, seed: int, /) -> list[int]: ...
 
 class Error(RuntimeError):
     exit_code: int
@@ -67,26 +67,53 @@ class Job:
     run_dir: str | None
     config_json: str
     cluster: ClusterSpec
+    budget_steps: int | None
+    budget_epochs: float | None
+    batch_size: int
+    is_deterministic: bool
+    timeout_seconds: float
+    is_insecure: bool
+    secret_file: str | None
+    has_loopback_servers: bool
 
 def find_job(
-    path: str | None, assignments: Sequence[str], cluster: ClusterSpec, task: tuple[str, int] | None
+    path: str | None,
+    assignments: Sequence[str],
+    cluster: ClusterSpec,
+    task: tuple[str, int] | None,
+    asks_scheduler: bool,
 ) -> Job: ...
+def cut_shares(
+    job: Job, variables: VariableRegistry, takes_part: Sequence[bool], /
+) -> list[list[tuple[int, int]]]: ...
+def hash_of_cells(variable: Variable, begin: int, end: int, arena: Arena, /) -> int: ...
 
-class Session:
-    moving_rate: float
-    is_chief: bool
-    steps: int
-    exchanges: int
-    job_steps: int
-    progress: float
+class StopSignals: ...
+
+class Follower:
     def __init__(
-        self, job: Job, variables: VariableRegistry, replica: Replica, threads: int, /
+        self,
+        config_json: str,
+        servers: Sequence[str],
+        trainers: int,
+        samples: int,
+        sender: tuple[int, int, int],
+        variables: VariableRegistry,
+        share: Sequence[tuple[int, int]],
+        replica: Replica,
+        /,
     ) -> None: ...
-    def running(self) -> bool: ...
-    def step(self, learning_rate: float, /) -> bool: ...
-    def add_losses(self, loss: float, accuracy: float, batches: int, /) -> None: ...
-    def finish(self) -> int: ...
-    def abandon(self, reason: str, /) -> None: ...
-    def pull_center(self, arena: npt.NDArray[np.float32], /) -> None: ...
-    def report(self, scores: Sequence[tuple[str, float]], /) -> None: ...
-    def center_devices(self, index: int, /) -> list[str]: ...
+    def obey(self, order: bytes, spare: Arena | None, /) -> None: ...
+    def report(self) -> bytes: ...
+
+# It is an `easgd._session.Session`.
+def Session(
+    job: Job,
+    variables: VariableRegistry,
+    replica: object,
+    threads: int,
+    samples: int,
+    wants_reports: bool,
+    shares: Sequence[Sequence[tuple[int, int]]] = ...,
+    channel: object = None,
+) -> _session.Session: ...

@@ -1,134 +1,101 @@
-"""A PyTorch module's tensors, as a replica."""
+"""A PyTorch module's tensors, as a replica. In a group, each rank's arenas hold its share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import SupportsFloat
 
 import torch
 from torch import nn
 
 from easgd import _cuda, _packing
-from easgd._native import Error, InputError, Policy, Variable, VariableRegistry
-from easgd._optimizers import JointOptimizer
-from easgd._replica import Arena, Losses, Replica, Timer, view
+from easgd._cuda import Span
+from easgd._entries import Entry, Inventory, is_sharded, places_in, reshard
+from easgd._group import Group
+from easgd._native import Error, InputError, Policy, hash_of_cells
+from easgd._replica import Arena, Extras, Losses, Replica, Timer
+from easgd._restart import Restart
 
-_WEIGHT_LIMIT = 1e12
-
-
-@dataclass
-class Entry:
-    variable: Variable
-    owner: nn.Module
-    attribute: str
-    device: torch.device
-    dtype: torch.dtype
-    parameter: torch.Tensor | None
-    """The object that the optimizer moves. A buffer's may be replaced."""
-    remainder: torch.Tensor | None = None
-    """What 16 bits cannot hold of the weight. Without it, small pulls would round to nothing."""
-
-    def tensor(self) -> torch.Tensor:
-        found: torch.Tensor = getattr(self.owner, self.attribute)
-        if (
-            (found.device, found.dtype) != (self.device, self.dtype)
-            or (self.parameter is not None and found is not self.parameter)
-            or list(found.shape) != self.variable.shape
-        ):
-            raise Error(
-                f"{self.variable.name} was moved, cast or replaced after the optimizer was "
-                "wrapped; call model.to() and the like first"
-            )
-        return found
+Shares = list[list[Span]]
+"""For each rank and each variable, the weights that the rank moves."""
 
 
-def _check_is_plain(name: str, tensor: torch.Tensor) -> None:
-    kinds = {kind.__name__ for kind in type(tensor).__mro__}
-    if (
-        kinds & {"DTensor", "ShardedTensor", "FlatParameter"}
-        or hasattr(tensor, "_fsdp_flattened")
-        or hasattr(tensor, "ds_id")
-    ):
-        raise InputError(f"{name} is sharded, but each easgd worker must hold the whole model")
-    if nn.parameter.is_lazy(tensor) or tensor.is_meta:
-        raise InputError(f"{name} has no values yet; load them, or run a batch, before wrapping")
-    if tensor.layout != torch.strided or tensor.is_complex():
-        raise InputError(f"{name} is sparse or complex, but the center holds dense real numbers")
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    """What this rank holds. Writing to it does not spoil a graph that has saved the tensor."""
+    return (tensor.to_local() if is_sharded(tensor) else tensor).data
 
 
-def _shared_tensors(model: nn.Module) -> Iterator[tuple[str, torch.Tensor, bool]]:
-    """Each once, however it is tied, and whether it is a parameter."""
-    saved = model.state_dict(keep_vars=True).keys()
-    parameters = [(name, tensor, True) for name, tensor in model.named_parameters()]
-    buffers = [(name, tensor, False) for name, tensor in model.named_buffers() if name in saved]
-    for name, tensor, is_parameter in (*parameters, *buffers):
-        _check_is_plain(name, tensor)
-        if not tensor.is_floating_point() or tensor.numel() == 0:
-            continue
-        # A buffer with infinities is a mask, which is the same everywhere.
-        if is_parameter or bool(tensor.float().abs().max() <= _WEIGHT_LIMIT):
-            yield name, tensor, is_parameter
+def _whole(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.full_tensor() if is_sharded(tensor) else tensor
+
+
+def _shard_of(whole: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    if not is_sharded(like):
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(
+        whole, like.device_mesh, like.placements, src_data_rank=None
+    ).to_local()
 
 
 class TensorReplica(Replica):
     def __init__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, trade_frozen: bool
+        self, model: nn.Module, inventory: Inventory, restart: Restart, group: Group | None
     ) -> None:
-        registry = VariableRegistry()
-        self.entries = []
-        for name, tensor, is_parameter in _shared_tensors(model):
-            moves = tensor.requires_grad or trade_frozen
-            policy = (
-                Policy.AVERAGED if not is_parameter else Policy.ELASTIC if moves else Policy.FROZEN
-            )
-            path, _, attribute = name.rpartition(".")
-            variable = registry.get_variable(name, list(tensor.shape), policy)
-            entry = Entry(
-                variable,
-                model.get_submodule(path),
-                attribute,
-                tensor.device,
-                tensor.dtype,
-                tensor if is_parameter else None,
-            )
-            if tensor.element_size() < 4 and policy is not Policy.FROZEN:
-                entry.remainder = torch.zeros_like(tensor, dtype=torch.float32)
-            self.entries.append(entry)
-        super().__init__(registry)
-        self._optimizers = optimizer.parts if isinstance(optimizer, JointOptimizer) else [optimizer]
-        self._starting_empty = [each for each in self._optimizers if not each.state]
-        self._exchanged = [
-            each for each in self.entries if each.variable.policy is not Policy.FROZEN
-        ]
-        self._frozen = [each for each in self.entries if each.variable.policy is Policy.FROZEN]
-        if not any(each.parameter is not None for each in self._exchanged):
+        super().__init__(inventory.registry)
+        self.entries = inventory.entries
+        self._model, self._inventory, self._restart, self._group = model, inventory, restart, group
+        self._rank = group.rank if group else 0
+        if not any(self.entries[index].parameter is not None for index in self.unfrozen):
             raise InputError("the model has no parameter that requires a gradient")
-        self.check_groups(optimizer.param_groups)
-
+        self.is_sharded = bool(group) and any(is_sharded(each.tensor()) for each in self.entries)
         self._late_losses: dict[torch.device, _cuda.LateLosses] = {}
-        self._gpus = self._stage_on_gpus()
-        on_gpus = {name: part for gpu in self._gpus.values() for name, part in gpu.views.items()}
-        self._staged = [
-            on_gpus.get(each.variable.name, torch.from_numpy(view(self.staging, each.variable)))
-            for each in self.entries
-        ]
         self._packer: _packing.ChangePacker | None = None
         self._host_words = torch.zeros(0)
-        self.threads = torch.get_num_threads() if self._exchanged[0].device.type == "cpu" else 0
+        is_on_cpu = self.entries[self.unfrozen[0]].device.type == "cpu"
+        self.threads = torch.get_num_threads() if is_on_cpu else 0
+        self._leaders_alone = [
+            [(0, each.size if rank == 0 else 0) for each in self.variables]
+            for rank in range(group.size if group else 1)
+        ]
+        if not group:
+            self.take_shares(self._leaders_alone)
+
+    def take_shares(self, shares: Shares) -> None:
+        self.shares = shares
+        self._gpus = self._stage_on_gpus()
+        on_gpus = {span: part for gpu in self._gpus.values() for span, part in gpu.views.items()}
+        self._staged = [
+            on_gpus.get(self._span(index), self._part(index, self.staging))
+            for index in range(len(self.entries))
+        ]
+
+    def _span(self, index: int) -> Span:
+        """Of an arena: this rank's share of a variable."""
+        begin, end = self.shares[self._rank][index]
+        return self.variables[index].offset + begin, self.variables[index].offset + end
+
+    def _own_spans(self) -> list[slice]:
+        return [slice(*self._span(index)) for index in self.unfrozen]
+
+    def _part(self, index: int, arena: Arena) -> torch.Tensor:
+        return torch.from_numpy(arena[slice(*self._span(index))])
 
     def _stage_on_gpus(self) -> dict[torch.device, _cuda.GpuStaging]:
-        def gpu_of(entry: Entry) -> torch.device | None:
-            is_exchanged = entry.variable.policy is not Policy.FROZEN
-            return entry.device if is_exchanged and _cuda.is_gpu(entry.device) else None
-
-        runs: dict[torch.device, list[list[Variable]]] = {}
-        for gpu, entries in groupby(self.entries, gpu_of):
-            if gpu is not None:
-                runs.setdefault(gpu, []).append([each.variable for each in entries])
+        runs: dict[torch.device, list[list[Span]]] = {}
+        goes_on_with = None
+        for index in self.unfrozen:
+            entry, (begin, end) = self.entries[index], self.shares[self._rank][index]
+            if begin == end or not _cuda.is_gpu(entry.device):
+                continue
+            if goes_on_with != (entry.device, index, begin):
+                runs.setdefault(entry.device, []).append([])
+            runs[entry.device][-1].append(self._span(index))
+            goes_on_with = (entry.device, index + 1, 0) if end == entry.variable.size else None
         if runs:
-            spans = [_cuda.span_of(run) for own in runs.values() for run in own]
+            spans = [(run[0][0], run[-1][1]) for own in runs.values() for run in own]
             self.staging = _cuda.pinned_arena(self.registry.arena_size, spans, list(runs))
         return {gpu: _cuda.GpuStaging(gpu, own, self.staging) for gpu, own in runs.items()}
 
@@ -148,37 +115,102 @@ class TensorReplica(Replica):
         """A glance, for every step. Each exchange looks at all."""
         self.entries[0].tensor()
 
-    @torch.no_grad()
-    def fetch_weights(self) -> None:
-        for entry in self.entries:
-            exact = entry.tensor() if entry.remainder is None else entry.tensor() + entry.remainder
-            torch.from_numpy(view(self.weights, entry.variable)).copy_(exact)
+    def extras(self) -> Extras:
+        return self._inventory.extras()
 
     @torch.no_grad()
-    def store_weights(self) -> None:
-        for entry in self.entries:
-            center = torch.from_numpy(view(self.weights, entry.variable))
-            if entry.remainder is None:
-                entry.tensor().copy_(center)
-            else:
-                self._round_into(entry, entry.remainder.copy_(center))
+    def _copy_out(self, index: int, share: Span, target: torch.Tensor) -> None:
+        entry = self.entries[index]
+        for values, put in (
+            (entry.tensor(), torch.Tensor.copy_),
+            (entry.remainder, torch.Tensor.add_),
+        ):
+            if values is None:
+                continue
+            values = _whole(values)  # Every rank takes part, whatever its share.
+            if put is torch.Tensor.add_:
+                values = values.to(target.device)
+            if share == (0, entry.variable.size):
+                put(target.view(values.shape), values)
+            elif share[0] < share[1]:
+                put(target, values.reshape(-1)[slice(*share)])
+
+    def _assemble(self, index: int, shares: Shares, own: torch.Tensor) -> torch.Tensor:
+        """A whole variable, from each rank's `own` share of it."""
+        entry = self.entries[index]
+        if not self._group:
+            return own.view(entry.variable.shape)
+        whole = torch.empty(entry.variable.size, dtype=torch.float32, device=entry.device)
+        for rank, share in enumerate(shares):
+            part = whole[slice(*share[index])]
+            if len(part) > 0:
+                self._group.broadcast(part.copy_(own) if rank == self._rank else part, rank)
+        return whole.view(entry.variable.shape)
+
+    def _wholes(self, indices: Sequence[int], arena: Arena) -> Iterator[tuple[Entry, torch.Tensor]]:
+        for index in indices:
+            yield self.entries[index], self._assemble(index, self.shares, self._part(index, arena))
+
+    @staticmethod
+    def _assign(entry: Entry, whole: torch.Tensor) -> None:
+        tensor = entry.tensor()
+        values = _shard_of(whole, tensor)
+        if entry.remainder is None:
+            _local(tensor).copy_(values)
+        else:
+            exact = _local(entry.remainder).copy_(values)
+            exact.sub_(_local(tensor).copy_(exact))
+
+    def read(self, indices: Sequence[int], arena: Arena) -> None:
+        for index in indices:
+            self._copy_out(index, self.shares[self._rank][index], self._part(index, arena))
+
+    @torch.no_grad()
+    def write(self, indices: Sequence[int], arena: Arena) -> None:
+        self._reshard()
+        for entry, whole in self._wholes(indices, arena):
+            self._assign(entry, whole)
+
+    def _reshard(self) -> None:
+        if self.is_sharded:
+            reshard(self._model)
+
+    @contextmanager
+    def _all_with_leader(self) -> Iterator[None]:
+        usual, self.shares = self.shares, self._leaders_alone
+        try:
+            yield
+        finally:
+            self.shares = usual
+
+    def read_all(self, arena: Arena | None) -> None:
+        """Only the leader has an arena."""
+        with self._all_with_leader():
+            super().read_all(self.weights if arena is None else arena)
+
+    def write_all(self, arena: Arena | None) -> None:
+        with self._all_with_leader():
+            super().write_all(self.weights if arena is None else arena)
+
+    def _hash_of(self, index: int, scratch: Arena) -> int:
+        """It is the leader's that counts."""
+        with self._all_with_leader():
+            self.read([index], scratch)
+            return hash_of_cells(self.variables[index], *self.shares[self._rank][index], scratch)
+
+    def store_weights(self, keeps_center_copy: bool) -> None:
+        super().store_weights(keeps_center_copy)
         if self._packer:
             self._stage(range(len(self.entries)))
             self._packer.rebase()
 
-    @staticmethod
-    def _round_into(entry: Entry, exact: torch.Tensor) -> None:
-        exact.sub_(entry.tensor().copy_(exact))
-
     def offer_packing(self, bits: int, runs: Sequence[tuple[int, int, int, int]]) -> Arena | None:
-        gpus = {entry.device for entry in self._exchanged}
-        if len(gpus) > 1 or not self._gpus:
+        gpus = {self.entries[index].device for index in self.unfrozen}
+        if len(gpus) > 1 or not self._gpus or self.is_sharded:
             return None
         named = [_packing.Run(*run) for run in runs]
         staged = [
-            self._staged[index]
-            .view(-1)
-            .narrow(0, begin - self.entries[index].variable.offset, size)
+            self._staged[index].narrow(0, begin - self.variables[index].offset, size)
             for index, begin, size, _ in named
         ]
         self._packer = _packing.ChangePacker(bits, named, staged)
@@ -199,38 +231,36 @@ class TensorReplica(Replica):
         self._stage(fragment)
         words = slice(*self._packer.pack(fragment))
         statistics = [
-            _cuda.span_of([entry.variable])
-            for entry in self.entries[fragment.start : fragment.stop]
-            if entry.variable.policy is Policy.AVERAGED
+            self._span(index)
+            for index in self.exchanged_in(fragment)
+            if self.variables[index].policy is Policy.AVERAGED
         ]
         for gpu in self._gpus.values():
             gpu.download(statistics, (self._host_words[words], self._packer.words[words]))
 
-    @torch.no_grad()
     def _stage(self, fragment: range) -> None:
-        for entry in self._frozen:
+        for entry in (self.entries[index] for index in self.frozen):
             if entry.tensor().requires_grad:
                 raise Error(
                     f"{entry.variable.name} was frozen when the optimizer was wrapped, so it is "
                     "not exchanged; to unfreeze it later, pass trade_frozen=True"
                 )
         for index in self.exchanged_in(fragment):
-            entry, staged = self.entries[index], self._staged[index]
-            staged.copy_(entry.tensor())
-            if entry.remainder is not None:
-                staged.add_(entry.remainder.to(staged.device))
+            self._copy_out(index, self.shares[self._rank][index], self._staged[index])
 
     def store_staging(self, fragment: range) -> None:
         for gpu in self._gpus.values():
             gpu.upload(self._span_of(fragment))
 
-    def _span_of(self, fragment: range) -> _cuda.Span:
-        return _cuda.span_of(
-            [each.variable for each in self.entries[fragment.start : fragment.stop]]
-        )
+    def _span_of(self, fragment: range) -> Span:
+        variables = self.variables[fragment.start : fragment.stop]
+        return variables[0].offset, variables[-1].offset + variables[-1].size
 
     def staging_arrived(self, wait: bool) -> bool:
-        return all(gpu.arrived(wait) for gpu in self._gpus.values())
+        has_arrived = all(gpu.arrived(wait) for gpu in self._gpus.values())
+        if self._group and self.is_sharded:
+            return not self._group.largest([not has_arrived])[0]
+        return has_arrived
 
     def make_timer(self) -> Timer | None:
         return _cuda.GpuTimer(next(iter(self._gpus))) if self._gpus else None
@@ -253,31 +283,54 @@ class TensorReplica(Replica):
     def subtract_staging(self, fragment: range) -> None:
         if self._packer:
             self._packer.subtract_staged(fragment)
+        self._reshard()
         for index in self.exchanged_in(fragment):
-            entry, staged = self.entries[index], self._staged[index]
-            pull = staged.to(entry.device)
+            entry = self.entries[index]
+            tensor = entry.tensor()
+            whole = self._assemble(index, self.shares, self._staged[index])
+            pull = _shard_of(whole, tensor).to(entry.device)
             if entry.remainder is None:
-                entry.tensor().sub_(pull)
+                _local(tensor).sub_(pull)
             else:
-                self._round_into(entry, entry.remainder.sub_(pull).add_(entry.tensor()))
+                exact = _local(entry.remainder).sub_(pull).add_(_local(tensor))
+                exact.sub_(_local(tensor).copy_(exact))
 
     def reset_state(self) -> None:
         for each in self._late_losses.values():
             each.forget()  # They are of the weights that diverged.
-        for optimizer in self._starting_empty:
-            optimizer.state.clear()
-        for state in (own for each in self._optimizers for own in each.state.values()):
-            for value in state.values():
-                if isinstance(value, torch.Tensor):
-                    value.zero_()
+        self._restart.reset()
+
+    def save_state(self, path: bytes) -> None:
+        self._restart.save(path)
+
+    def restore_state(self, path: bytes) -> None:
+        self._restart.restore(path)
 
     @torch.no_grad()
-    def copy_into(self, arena: Arena, model: nn.Module | None) -> None:
-        """Into another model of the same kind, or else this one."""
-        theirs = model.state_dict(keep_vars=True) if model is not None else {}
-        for entry in self.entries:
-            name = entry.variable.name
-            target = entry.tensor() if model is None else theirs.get(name)
-            if target is None or list(target.shape) != entry.variable.shape:
-                raise InputError(f"that model has no {name} of shape {entry.variable.shape}")
-            target.copy_(torch.from_numpy(view(arena, entry.variable)))
+    def set_aside(self, indices: Sequence[int]) -> Callable[[], None]:
+        """Gives what puts those variables back as they are now."""
+        entries = [self.entries[index] for index in indices]
+        kept = [_local(each.tensor()).to("cpu", copy=True) for each in entries]
+
+        @torch.no_grad()
+        def put_back() -> None:
+            self._reshard()
+            for entry, values in zip(entries, kept, strict=True):
+                _local(entry.tensor()).copy_(values)
+
+        return put_back  # type: ignore[no-any-return]
+
+    @torch.no_grad()
+    def copy_into(self, arena: Arena, model: nn.Module) -> None:
+        """The arena's variables and this model's frozen ones, into any model of the same kind."""
+        reshard(model)
+        theirs = {place.name: place.tensor() for place in places_in(model)}
+        for variable in self.variables:
+            if variable.name not in theirs or list(theirs[variable.name].shape) != variable.shape:
+                raise InputError(f"that model has no {variable.name} of shape {variable.shape}")
+        for entry, whole in self._wholes(self.unfrozen, arena):
+            target = theirs[entry.variable.name]
+            _local(target).copy_(_shard_of(whole, target))
+        for entry in (self.entries[index] for index in self.frozen):
+            if (target := theirs[entry.variable.name]) is not entry.tensor():
+                _local(target).copy_(_shard_of(_whole(entry.tensor()), target))

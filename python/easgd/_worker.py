@@ -7,12 +7,17 @@ import math
 import os
 import re
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, SupportsFloat, TypeVar
 
 from easgd import _exits, _native
-from easgd._job import JobOptions, find_job, role_in
+from easgd._job import note_role
+from easgd._options import Exchange, JobOptions
 from easgd._replica import Arena, Replica
+from easgd._session import Connection, JobEnded, connect_alone
 
 if TYPE_CHECKING:
     _Self = TypeVar("_Self", bound="EmbeddedWorker")
@@ -20,8 +25,8 @@ if TYPE_CHECKING:
 _OUR_FIGURES = {"kind", "time", "steps", "samples", "wire_bytes", "train_seconds"}
 
 
-class JobEnded(SystemExit):
-    """There is nothing more for this process to do. Uncaught, it exits with the job's code."""
+def is_score_name(name: str) -> bool:
+    return name not in _OUR_FIGURES and bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_/]*", name))
 
 
 class EmbeddedWorker:
@@ -30,28 +35,30 @@ class EmbeddedWorker:
     In a server or a dedicated chief, it does that task's work and then raises `JobEnded`.
     """
 
-    def __init__(self, replica: Replica, options: JobOptions) -> None:
-        job = find_job(options)
-        self.role = role_in(job)
+    def __init__(
+        self, replica: Replica, options: JobOptions, connection: Connection | None = None
+    ) -> None:
+        self._session, self._terms, self.role = connection or connect_alone(replica, options)
+        note_role(self.role)
         self._replica = replica
+        self._on_exchange = options.get("on_exchange")
         self._owner = os.getpid()
         self._code: int | None = None
         self._running = False
-        self._session = _native.Session(job, replica.registry, replica, replica.threads)
+        self._has_last_center = False
         _exits.watch_sys_exit()
+        _exits.hide_loaders_stop()
         atexit.register(self._finish_at_exit)
-        try:
+        with self._ending_on_failure(BaseException):
+            self._session.set_extras(*replica.extras())
             self._running = self._session.running()
-        except BaseException as failure:
-            self._end_because(failure)
-            raise
-        if job.rank is None:
+        if self._terms.rank is None:
             self.finish()
             raise JobEnded(0)
 
     @property
     def running(self) -> bool:
-        """False once the job has met its budget of `steps`, or was stopped."""
+        """False once the job has met its budget, or was stopped."""
         return self._running
 
     @property
@@ -74,7 +81,7 @@ class EmbeddedWorker:
 
     @property
     def progress(self) -> float:
-        """The share of the budget that all workers have done, for a schedule. 0 without `steps`."""
+        """The share of the budget that all workers have done, for a schedule. 0 without one."""
         return self._session.progress
 
     @property
@@ -92,7 +99,7 @@ class EmbeddedWorker:
     def report(self, **scores: SupportsFloat) -> None:
         """Scores of the center, for the run's metrics and for sweeps. Only rank 0's are kept."""
         for name in scores:
-            if name in _OUR_FIGURES or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            if not is_score_name(name):
                 raise ValueError(f"{name!r} cannot be the name of a score")
         self._session.report([(name, float(value)) for name, value in scores.items()])
 
@@ -127,36 +134,56 @@ class EmbeddedWorker:
         if not self._running:
             raise JobEnded(self._conclude())
 
-    def _after_step(self, learning_rate: float) -> None:
-        _exits.forget_request()
+    @contextmanager
+    def _ending_on_failure(self, kind: type[BaseException] = Exception) -> Iterator[None]:
         try:
-            self._add_late_losses(wait=False)
-            self._running = self._session.step(learning_rate)
-        except Exception as failure:
+            yield
+        except kind as failure:
             self._end_because(failure)
             raise
+
+    def _after_step(self, learning_rate: float) -> None:
+        _exits.forget_request()
+        with self._ending_on_failure():
+            self._add_late_losses(wait=False)
+            self._running = self._session.step(learning_rate)
+        self._tell_exchanges()
+
+    def _tell_exchanges(self) -> None:
+        if self._on_exchange:
+            for figures in self._session.take_reports():
+                self._on_exchange(Exchange(*figures))
 
     def _add_late_losses(self, wait: bool) -> None:
         for late in self._replica.late_losses(wait):
             self._session.add_losses(*late)
 
     def _center_arena(self) -> Arena:
-        if self._code is not None:
+        """It lacks the frozen variables."""
+        if self._has_last_center:
             return self._replica.weights
         arena = self._replica.new_arena()
         self._session.pull_center(arena)
         return arena
 
+    def _check_before_finishing(self) -> None:
+        """For a subclass to refuse a result that would be wrong."""
+
     def _conclude(self) -> int:
         if self._code is None:
-            self._running = False
             try:
+                self._check_before_finishing()
+                self._running = False
                 self._add_late_losses(wait=True)
+                self._session.set_extras(*self._replica.extras())
                 self._code = self._session.finish()
+                self._replica.keep_last_center()
             except Exception as failure:
                 self._abandon(failure)
                 raise
+            self._has_last_center = True
             atexit.unregister(self._finish_at_exit)
+            self._tell_exchanges()
         return self._code
 
     def _abandon(self, failure: BaseException) -> None:
@@ -182,6 +209,9 @@ class EmbeddedWorker:
             self._end_because(_exits.cause() or SystemExit())
         except _native.Error as failure:
             print(f"easgd: error: {failure}", file=sys.stderr)
-            _exits.exit_now(failure.exit_code)
+            _exits.exit_now(getattr(failure, "exit_code", 1))
+        except Exception:  # Python would print it, and exit with 0.
+            traceback.print_exc()
+            _exits.exit_now(1)
         if self._code and self._was_stopped:
             _exits.exit_now(self._code)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from easgd._job import JobOptions
 from easgd._native import Error, InputError, Policy, VariableRegistry
+from easgd._options import JobOptions
+from easgd._owners import instances_of
 from easgd._replica import Arena, Replica, view
-from easgd._worker import EmbeddedWorker
+from easgd._worker import EmbeddedWorker, is_score_name
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -50,27 +52,15 @@ class _KerasReplica(Replica):
         """Under JAX, asking a callback for its model brings the variables up to date."""
         return self._callback.model
 
-    def fetch_weights(self) -> None:
-        self.read_into(self.weights)
-
-    def read_into(self, arena: Arena) -> None:
+    def read(self, indices: Sequence[int], arena: Arena) -> None:
         self._synchronize()
-        for weight, variable in self._all:
+        for weight, variable in (self._all[index] for index in indices):
             view(arena, variable)[...] = keras.ops.convert_to_numpy(weight)
 
-    def store_weights(self) -> None:
-        self.write_from(self.weights)
-
-    def write_from(self, arena: Arena) -> None:
+    def write(self, indices: Sequence[int], arena: Arena) -> None:
         self._synchronize()
-        for weight, variable in self._all:
+        for weight, variable in (self._all[index] for index in indices):
             weight.assign(view(arena, variable).copy())
-
-    def take_snapshot(self, fragment: range) -> None:
-        self._synchronize()
-        for index in self.exchanged_in(fragment):
-            weight, variable = self._all[index]
-            view(self.staging, variable)[...] = keras.ops.convert_to_numpy(weight)
 
     def subtract_staging(self, fragment: range) -> None:
         self._synchronize()
@@ -110,6 +100,12 @@ class ElasticAveraging(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if not self.model.built or not self.model.weights:
             raise InputError("the model has no weights yet; give it a keras.Input, or call build()")
+        for other in instances_of(keras.callbacks.EarlyStopping):
+            if other.restore_best_weights and getattr(other, "_model", None) is self.model:
+                raise InputError(
+                    "EarlyStopping's restore_best_weights would give each worker another model "
+                    "than the job's; turn it off"
+                )
         self._replica = _KerasReplica(self)
         self._worker = EmbeddedWorker(self._replica, self._options)
 
@@ -120,12 +116,16 @@ class ElasticAveraging(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.worker.running:
             # Keras gives the epoch's mean so far, which a lone loss that is not finite spoils.
-            self._batches += 1
+            # With `steps_per_execution`, `batch` is the last of several, or lies past the epoch.
+            done = min(batch + 1, self.params.get("steps") or batch + 1)
+            steps, self._batches = max(done - self._batches, 1), done
             loss_sum = float((logs or {}).get("loss", math.nan)) * self._batches
             if math.isfinite(loss_sum):
-                self.worker.record_loss(loss_sum - self._loss_sum)
+                self.worker.record_loss((loss_sum - self._loss_sum) / steps)
                 self._loss_sum = loss_sum
-            self.worker._after_step(self._rate)
+            for _ in range(steps):
+                if self.worker.running:
+                    self.worker._after_step(self._rate)
         if not self.worker.running:
             self.model.stop_training = True
 
@@ -133,12 +133,12 @@ class ElasticAveraging(keras.callbacks.Callback):
         if self._evaluate_on is None or self.worker.rank != 0 or not self.worker.running:
             return
         center, own = self.worker._center_arena(), self._replica.new_arena()
-        self._replica.read_into(own)
-        self._replica.write_from(center)
+        self._replica.read(self._replica.unfrozen, own)
+        self._replica.write(self._replica.unfrozen, center)
         try:
             self._report()
         finally:
-            self._replica.write_from(own)
+            self._replica.write(self._replica.unfrozen, own)
 
     def on_train_end(self, logs: Any = None) -> None:
         self.worker.finish()
@@ -152,6 +152,6 @@ class ElasticAveraging(keras.callbacks.Callback):
             **{
                 name: value
                 for name, value in scores.items()
-                if name.isidentifier() and np.ndim(value) == 0
+                if is_score_name(name) and np.ndim(value) == 0
             }
         )

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsFloat
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import nn
 
-from easgd._job import JobOptions
-from easgd._native import Error, InputError
+from easgd import _accelerate, _native
+from easgd._native import InputError
 from easgd._optimizers import JointOptimizer
-from easgd._tensors import TensorReplica
-from easgd._worker import EmbeddedWorker
+from easgd._options import JobOptions
+from easgd._torch_worker import TorchWorker
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["ElasticAverageOptimizer"]
+__all__ = ["ElasticAverageOptimizer", "ProgressLR"]
 
 
-class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
+class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
     """Steps as `optimizer` does, and exchanges `model`'s weights with the center every period.
 
-    Making it joins the job and gives the model the center's weights, so move and load the model
-    first. Parameters that need no gradient are not exchanged, unless `trade_frozen` is set. Groups,
-    state and hooks are `optimizer`'s own. A list of optimizers steps as one, with all their groups.
+    Making it joins the job and gives the model the center's weights, so move, load and shard the
+    model first. Groups, state and hooks are `optimizer`'s own. A list of optimizers steps as one.
+
+    The ranks of a DDP or FSDP2 model are one worker, and each makes the same calls. `group` is the
+    process group of ranks that keep a plain model in step by other means. Parameters that need no
+    gradient are not exchanged, unless `trade_frozen` is set. With `samples`, the length of a data
+    set, the job deals that out through `batch_sampler`.
     """
 
     # A gradient scaler would otherwise leave its work to this object, which has no fused kernel.
@@ -39,21 +41,26 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
         model: nn.Module,
         *,
         trade_frozen: bool = False,
+        samples: int | None = None,
+        group: torch.distributed.ProcessGroup | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
         parts = optimizer if isinstance(optimizer, (list, tuple)) and optimizer else [optimizer]
         are_optimizers = all(isinstance(each, torch.optim.Optimizer) for each in parts)
         if not are_optimizers or not isinstance(model, nn.Module):
             raise TypeError("write ElasticAverageOptimizer(optimizer, model, ...)")
-        if any(isinstance(each, ElasticAverageOptimizer) for each in parts):
+        plain = [_accelerate.unprepared(each) for each in parts]
+        if any(isinstance(each, ElasticAverageOptimizer) for each in plain):
             raise InputError("that optimizer is wrapped already")
         self.optimizer: torch.optim.Optimizer = (
             parts[0] if len(parts) == 1 else JointOptimizer(parts)
         )
-        self._model = model = getattr(model, "_orig_mod", model)  # Behind torch.compile.
-        self._shows_center = False
-        self._tensors = TensorReplica(model, self.optimizer, trade_frozen)
-        EmbeddedWorker.__init__(self, self._tensors, options)
+        self._first_part = parts[0]
+        self._follows_progress = False
+        TorchWorker.__init__(
+            self, plain, model, options, trade_frozen=trade_frozen, samples=samples, group=group
+        )
+        _accelerate.adapt_to(self)
 
     def __getattr__(self, name: str) -> Any:
         if name == "optimizer":
@@ -74,13 +81,27 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         """Raises `easgd.JobEnded` once `running` is false."""
-        self._check_holds_replica()
-        self._before_step()
-        self._tensors.check_unmoved()
-        result = self.optimizer.step() if closure is None else self.optimizer.step(closure)
-        rate = self.optimizer.param_groups[0].get("lr")
-        self._after_step(rate if isinstance(rate, (int, float)) else math.nan)
+        if _accelerate.is_accumulating(self._first_part):
+            return self._before_step()
+        if not self._counts_step():
+            return None
+        self._begin_update()
+        try:
+            result = self.optimizer.step() if closure is None else self.optimizer.step(closure)
+        finally:
+            self._end_update()
+        self._count_step()
         return result
+
+    def _check_first_step(self) -> None:
+        super()._check_first_step()
+        schedules = "initial_lr" in self.param_groups[0] and not self._follows_progress
+        starts_over = schedules and self._is_late and not self._restart.has_restored_scheduler
+        if starts_over and self.group_rank == 0:
+            _native.warn(
+                "this worker joins a job that is under way, and a schedule that counts its steps "
+                "starts over; use easgd.torch.ProgressLR, or register() the scheduler"
+            )
 
     def zero_grad(self, *arguments: Any, **keywords: Any) -> None:
         self.optimizer.zero_grad(*arguments, **keywords)
@@ -100,36 +121,20 @@ class ElasticAverageOptimizer(EmbeddedWorker, torch.optim.Optimizer):
             self.optimizer.param_groups.pop()
             raise
 
-    def record_loss(self, loss: SupportsFloat, accuracy: SupportsFloat = math.nan) -> None:
-        """A batch's, for the job's progress. Tensors on a GPU are read later, with no wait."""
-        if not self._tensors.read_later(loss, accuracy):
-            super().record_loss(loss.detach() if isinstance(loss, torch.Tensor) else loss, accuracy)
 
-    def finish(self) -> None:
-        """Waits for the other workers and the last checkpoint. The model then holds the center."""
-        self._check_holds_replica()
-        super().finish()
+class ProgressLR(torch.optim.lr_scheduler.LambdaLR):
+    """Multiplies the first rates by `factor(progress)`, which goes from 0 to 1 over the budget.
 
-    def load_center(self, model: nn.Module) -> None:
-        """Copies the center, as it is now, into a model of the same kind."""
-        self._tensors.copy_into(self._center_arena(), getattr(model, "_orig_mod", model))
+    It is the same on a worker that is slow, late or restarted. Step it after the optimizer.
+    """
 
-    @contextmanager
-    def center(self) -> Iterator[nn.Module]:
-        """Inside it the model holds the center, for scoring or saving, and afterwards its own."""
-        self._check_holds_replica()
-        arena = self._center_arena()
-        own = [each.tensor().detach().to("cpu", copy=True) for each in self._tensors.entries]
-        self._shows_center = True
-        try:
-            self._tensors.copy_into(arena, None)
-            yield self._model
-        finally:
-            with torch.no_grad():
-                for entry, values in zip(self._tensors.entries, own, strict=True):
-                    entry.tensor().copy_(values)
-            self._shows_center = False
-
-    def _check_holds_replica(self) -> None:
-        if self._shows_center:
-            raise Error("the model holds the center; leave `with optimizer.center()` first")
+    def __init__(
+        self, optimizer: ElasticAverageOptimizer, factor: Callable[[float], float]
+    ) -> None:
+        worker = _accelerate.unprepared(optimizer)
+        if not isinstance(worker, ElasticAverageOptimizer):
+            raise TypeError("ProgressLR takes an ElasticAverageOptimizer")
+        if worker._terms.budget_steps is None and worker._terms.budget_epochs is None:
+            raise InputError("ProgressLR needs a budget; give the optimizer steps= or epochs=")
+        worker._follows_progress = True
+        super().__init__(optimizer, lambda _step: factor(worker.progress))

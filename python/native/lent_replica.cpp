@@ -1,7 +1,5 @@
 #include "python/native/lent_replica.h"
 
-#include <algorithm>
-
 #include "easgd/error.h"
 #include "easgd/metrics/trace.h"
 
@@ -36,14 +34,20 @@ class LentTimer final : public kernels::Timer {
 
 }  // namespace
 
-LentReplica::LentReplica(nb::object replica, std::size_t arena_size, bool keeps_center_copy)
-    : replica_(std::move(replica)),
-      weights_(nb::cast<Arena>(replica_.attr("weights"), false)),
-      staging_(nb::cast<Arena>(replica_.attr("staging"), false)),
-      center_copy_(keeps_center_copy ? arena_size : 0) {
-  if (weights_.size() != arena_size || staging_.size() != arena_size)
-    throw InputError("the replica's arenas are not of the registry's size");
+worker::Replica::Arenas arenas_of(nb::handle replica, std::size_t arena_size,
+                                  bool keeps_center_copy) {
+  const auto named = [&](const char* name) {
+    const auto arena = nb::cast<Arena>(replica.attr(name), false);
+    if (arena.size() != arena_size)
+      throw InputError("the replica's arenas are not of the registry's size");
+    return std::span(arena.data(), arena.size());
+  };
+  return {named("weights"), named("staging"),
+          keeps_center_copy ? named("center_copy") : std::span<float>()};
 }
+
+LentReplica::LentReplica(nb::object replica, std::size_t arena_size, bool keeps_center_copy)
+    : replica_(std::move(replica)), arenas_(arenas_of(replica_, arena_size, keeps_center_copy)) {}
 
 void LentReplica::call(const char* method) const {
   const nb::gil_scoped_acquire gil;
@@ -54,6 +58,22 @@ void LentReplica::call(const char* method, sync::Fragment fragment) const {
   const nb::gil_scoped_acquire gil;
   const nb::object range = nb::module_::import_("builtins").attr("range");
   replica_.attr(method)(range(fragment.first, fragment.end));
+}
+
+void LentReplica::call(const char* method, const std::string& path) const {
+  const nb::gil_scoped_acquire gil;
+  replica_.attr(method)(nb::bytes(path.c_str()));
+}
+
+void LentReplica::call_with(const char* method, float* arena) const {
+  const nb::gil_scoped_acquire gil;
+  nb::ndarray<nb::numpy, float> lent(arena, {arenas_.weights.size()}, replica_);
+  replica_.attr(method)(lent.cast(nb::rv_policy::reference));
+}
+
+std::uint64_t LentReplica::hash_frozen(std::span<const Variable> /*variables*/) {
+  const nb::gil_scoped_acquire gil;
+  return nb::cast<std::uint64_t>(replica_.attr("hash_frozen")());
 }
 
 std::unique_ptr<kernels::Timer> LentReplica::make_timer() const {
@@ -91,8 +111,8 @@ const float* LentReplica::offer_packing(const sync::PackedChanges& layout) {
 }
 
 void LentReplica::store_weights() {
-  std::copy_n(weights_.data(), center_copy_.size(), center_copy_.begin());
-  call("store_weights");
+  const nb::gil_scoped_acquire gil;
+  replica_.attr("store_weights")(!arenas_.center_copy.empty());
 }
 
 bool LentReplica::staging_arrived(sync::GroupSet /*groups*/, bool wait) {

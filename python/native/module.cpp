@@ -4,8 +4,10 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
@@ -17,6 +19,8 @@ namespace {
 
 namespace nb = nanobind;
 using Jobs = std::map<std::string, std::vector<std::string>>;
+using Names = std::map<std::string, std::string>;
+using Spans = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 void bind_errors(nb::module_& module) {
   static PyObject* const error =
@@ -99,16 +103,18 @@ void bind_variables(nb::module_& module) {
 }
 
 Job find_job(const std::optional<std::string>& path, const std::vector<std::string>& assignments,
-             const ClusterSpec& cluster, const std::optional<std::pair<std::string, int>>& task) {
+             const ClusterSpec& cluster, const std::optional<std::pair<std::string, int>>& task,
+             bool asks_scheduler) {
   Options config = Options::parse("train: {batch_size: 1}");
   if (path) config::overlay(config.node(), config::load(*path).node());
   for (const std::string& assignment : assignments)
     config::assign(config, assignment, {"an argument", {}});
   return task::embedded_job(config, cluster,
-                            task ? std::optional(Task{task->first, task->second}) : std::nullopt);
+                            task ? std::optional(Task{task->first, task->second}) : std::nullopt,
+                            asks_scheduler);
 }
 
-void bind_session(nb::module_& module) {
+void bind_job(nb::module_& module) {
   nb::class_<Job>(module, "Job")
       .def_prop_ro("job_name", [](const Job& self) { return self.task.job; })
       .def_prop_ro("task_index", [](const Job& self) { return self.task.index; })
@@ -119,13 +125,122 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("run_dir", [](const Job& self) { return self.settings.run_dir; })
       .def_prop_ro("config_json",
                    [](const Job& self) { return config::to_json(self.config.node()); })
+      .def_prop_ro("budget_steps", [](const Job& self) { return self.settings.train.steps; })
+      .def_prop_ro("budget_epochs", [](const Job& self) { return self.settings.train.epochs; })
+      .def_prop_ro("batch_size",
+                   [](const Job& self) { return self.settings.train.samples_a_step(); })
+      .def_prop_ro("is_deterministic",
+                   [](const Job& self) { return self.settings.train.deterministic; })
+      .def_prop_ro("timeout_seconds",
+                   [](const Job& self) { return to_seconds(self.settings.network.timeout); })
+      .def_prop_ro("is_insecure", [](const Job& self) { return self.settings.network.insecure; })
+      .def_prop_ro("secret_file", [](const Job& self) { return self.settings.network.secret_file; })
+      .def_prop_ro("has_loopback_servers",
+                   [](const Job& self) {
+                     return std::ranges::any_of(self.servers().addresses, &Address::is_loopback);
+                   })
       .def_ro("cluster", &Job::cluster);
-  module.def("stop_requested", stop_requested);
   module.def("find_job", find_job, nb::arg("path").none(), nb::arg("assignments"),
-             nb::arg("cluster"), nb::arg("task").none());
+             nb::arg("cluster"), nb::arg("task").none(), nb::arg("asks_scheduler"));
+  module.def("stop_requested", stop_requested);
+  module.def("warn", log::warning);
+  module.def("samples_at",
+             [](std::uint64_t begin, std::uint64_t end, std::uint64_t samples, std::uint64_t seed) {
+               return task::samples_at({begin, end}, samples, seed);
+             });
+}
 
+Share share_of(const Spans& spans) {
+  Share share;
+  for (const auto& [begin, end] : spans) share.push_back({begin, end});
+  return share;
+}
+
+template <class Intervals>
+Spans spans_of(const Intervals& intervals) {
+  Spans spans;
+  for (const Interval each : intervals) spans.emplace_back(each.begin, each.end);
+  return spans;
+}
+
+void bind_group(nb::module_& module) {
+  module.def("cut_shares", [](const Job& job, const VariableRegistry& variables,
+                              const std::vector<bool>& takes_part) {
+    std::vector<Spans> shares;
+    const Layout layout(variables, job.settings.placement.policy,
+                        std::max<std::size_t>(job.roles.servers.size(), 1));
+    for (const Share& share : cut_shares(layout, takes_part)) shares.push_back(spans_of(share));
+    return shares;
+  });
+  module.def("hash_of_cells",
+             [](const Variable& variable, std::size_t begin, std::size_t end, const Arena& arena) {
+               return hash_of_cells(variable, {begin, end}, arena.data());
+             });
+  nb::class_<SharedStopSignals>(module, "StopSignals").def(nb::init<>());
+  nb::class_<FollowerSession>(module, "Follower")
+      .def("__init__",
+           [](FollowerSession* self, const std::string& config_json,
+              const std::vector<std::string>& servers, std::size_t trainers, std::uint64_t samples,
+              const std::tuple<std::uint32_t, std::uint64_t, std::uint32_t>& sender,
+              const VariableRegistry& variables, const Spans& share, nb::object replica) {
+             const auto [rank, incarnation, follower] = sender;
+             new (self) FollowerSession({config_json, servers, trainers, samples},
+                                        {rank, incarnation, follower}, variables, share_of(share),
+                                        std::move(replica));
+           })
+      .def("obey", &FollowerSession::obey, nb::arg(), nb::arg().noconvert().none())
+      .def("report", &FollowerSession::report);
+}
+
+/// Each buffer is its type as safetensors names it, its shape and its bytes.
+void set_extras(Session& session, const Names& aliases, const Names& former_names,
+                const std::map<std::string, std::tuple<std::string, Shape, nb::bytes>>& buffers) {
+  Extras extras{.aliases = aliases, .former_names = former_names};
+  for (const auto& [name, buffer] : buffers) {
+    const auto& [type, shape, bytes] = buffer;
+    const auto owner = std::make_shared<const std::string>(bytes.c_str(), bytes.size());
+    extras.buffers[name] = {
+        .shape = shape, .type = number_type(type), .bytes = *owner, .owner = owner};
+  }
+  session.training().set_extras(std::move(extras));
+}
+
+void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const Job&, const VariableRegistry&, nb::object, int>())
+      .def(
+          "__init__",
+          [](Session* self, const Job& job, const VariableRegistry& variables, nb::object replica,
+             int threads, std::uint64_t samples, bool wants_reports,
+             const std::vector<Spans>& shares, nb::object channel) {
+            Session::Loop loop{threads, samples, wants_reports, {}, std::move(channel)};
+            for (const Spans& share : shares) loop.shares.push_back(share_of(share));
+            new (self) Session(job, variables, std::move(replica), std::move(loop));
+          },
+          nb::arg("job"), nb::arg("variables"), nb::arg("replica"), nb::arg("threads"),
+          nb::arg("samples"), nb::arg("wants_reports"), nb::arg("shares") = std::vector<Spans>(),
+          nb::arg("channel") = nb::none())
+      .def("set_extras", set_extras)
+      .def("look_ahead", &Session::look_ahead)
+      .def("state_file",
+           [](Session& self) {
+             const auto path = self.embedded().optimizer_file();
+             return path ? std::optional(nb::bytes(path->c_str())) : std::nullopt;
+           })
+      .def("take_reports",
+           [](Session& self) {
+             nb::list reports;
+             for (const worker::ExchangeReport& each : self.take_reports()) {
+               reports.append(nb::make_tuple(each.number, each.step, each.bytes, each.seconds,
+                                             each.distance, each.stall_seconds));
+             }
+             return reports;
+           })
+      .def_prop_ro("lease",
+                   [](Session& self) {
+                     const task::LeasedSamples& lease = self.embedded().lease();
+                     return std::tuple(lease.restarts(), lease.consumed(), lease.seed(),
+                                       spans_of(lease.queued()));
+                   })
       .def("running", &Session::running)
       .def("step", &Session::step)
       .def("add_losses", &Session::add_losses)
@@ -134,10 +249,10 @@ void bind_session(nb::module_& module) {
       .def("pull_center", &Session::pull_center, nb::arg().noconvert())
       .def("report", &Session::report)
       .def("center_devices",
-           [](const Session& self, std::size_t index) {
+           [](Session& self, std::size_t index) {
              return self.training().layout().center_devices(index);
            })
-      .def_prop_ro("moving_rate", [](const Session& self) { return self.training().moving_rate(); })
+      .def_prop_ro("moving_rate", [](Session& self) { return self.training().moving_rate(); })
       .def_prop_ro("is_chief", [](Session& self) { return self.embedded().is_chief(); })
       .def_prop_ro("steps", [](Session& self) { return self.embedded().own_work().steps; })
       .def_prop_ro("exchanges", [](Session& self) { return self.embedded().own_work().exchanges; })
@@ -154,5 +269,7 @@ NB_MODULE(_native, module) {
   easgd::python::bind_errors(module);
   easgd::python::bind_cluster(module);
   easgd::python::bind_variables(module);
+  easgd::python::bind_job(module);
+  easgd::python::bind_group(module);
   easgd::python::bind_session(module);
 }

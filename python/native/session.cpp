@@ -8,31 +8,6 @@
 namespace easgd::python {
 namespace {
 
-/// Stands in for the program's optimizer, of which we know only the rate.
-class ForeignOptimizer final : public Optimizer {
- public:
-  explicit ForeignOptimizer(const std::atomic<double>& rate) : rate_(rate) {}
-  std::optional<double> learning_rate() const override { return rate_; }
-  void step(const Step& /*step*/) override {}
-
- private:
-  const std::atomic<double>& rate_;
-};
-
-Job checked(Job job) {
-  Options config = job.config;
-  const ElasticSettings& elastic = job.settings.elastic;
-  if (!config::flatten(config.section("optimizer").node()).empty())
-    config.fail("optimizer", "is the program's own; to pass it values, put them under `script`");
-  if (!elastic.algorithm().step_momentum.empty())
-    config.section("elastic").fail("algorithm",
-                                   "use easgd, with Nesterov momentum in your own optimizer");
-  if (elastic.rho != 0)
-    config.section("elastic").fail("rho",
-                                   "changes gradients, which are the program's own; remove it");
-  return job;
-}
-
 /// Once, since a log cannot be renamed while an earlier session's threads may write to it.
 void open_log(const Job& job) {
   [[maybe_unused]] static const bool named = (log::identify(short_name(job.task), true), true);
@@ -43,12 +18,18 @@ void open_log(const Job& job) {
 }  // namespace
 
 Session::Session(const Job& job, const VariableRegistry& variables, nanobind::object replica,
-                 int threads)
+                 Loop loop)
     : learning_rate_(NAN),
-      training_(checked(job), std::make_unique<ForeignOptimizer>(learning_rate_), variables),
+      training_(job, std::make_unique<task::ForeignOptimizer>(job, learning_rate_), variables,
+                loop.samples),
       replica_(std::move(replica), variables.arena_size(), job.settings.elastic.sends_changes()),
-      embedded_(std::make_unique<task::EmbeddedWorker>(training_, replica_)) {
-  training_.threads = threads;
+      shares_(std::move(loop.shares)) {
+  worker::WorkerShell::Loop own{.shares = shares_};
+  if (!loop.channel.is_none()) own.followers = &channel_.emplace(loop.channel);
+  if (loop.wants_reports)
+    own.on_exchange = [this](const worker::ExchangeReport& each) { reports_.push_back(each); };
+  embedded_ = std::make_unique<task::EmbeddedWorker>(training_, replica_, own);
+  training_.threads = loop.threads;
   open_log(job);
   log::info("joining as a program of its own: " + training_.describe());
 }
@@ -91,6 +72,11 @@ bool Session::step(double learning_rate) {
     if (embedded_->may_step()) embedded_->step({});
     return embedded_->running();
   });
+}
+
+bool Session::look_ahead(std::uint64_t steps) {
+  embedded().look_ahead(steps);
+  return running();
 }
 
 void Session::add_losses(double loss, double accuracy, std::uint64_t batches) {

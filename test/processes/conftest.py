@@ -32,7 +32,7 @@ def wait_for(condition):
 
 
 def tensors(path):
-    """A safetensors file of float32, as arrays."""
+    """A safetensors file's float32 tensors, as arrays."""
     content = path.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
@@ -42,6 +42,7 @@ def tensors(path):
             entry["shape"]
         )
         for name, entry in header.items()
+        if entry["dtype"] == "F32"
     }
 
 

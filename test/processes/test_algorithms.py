@@ -36,7 +36,7 @@ def test_a_narrow_wire_learns_on_fewer_bytes(lab, settings, share):
     summary = lab.summary()
     assert summary["eval"]["accuracy"] > 0.85
     for moved in (
-        summary["wire_bytes"] / summary["exchanges"],
+        summary["exchange_bytes"] / summary["exchanges"],
         planned(f"--set=elastic={settings}"),
     ):
         assert moved / planned() == pytest.approx(share, abs=0.005)
@@ -78,7 +78,7 @@ def test_heartbeats_get_past_a_chunk_that_takes_longer_than_a_lease(lab):
     output = lab.train("--ps=1", "--workers=1", config=config).finish()
     assert "warning: waiting" not in output and "silent" not in output
     # The weights went up and came back once, with no repeat.
-    assert lab.summary()["wire_bytes"] == 2 * 4 * 4097 * 8
+    assert lab.summary()["exchange_bytes"] == 2 * 4 * 4097 * 8
 
 
 @pytest.mark.parametrize("algorithm", ["easgd", "downpour", "diloco"])

@@ -28,7 +28,7 @@ def test_only_touched_rows_travel(lab):
     lab.train("--ps=3", config=config).finish()
     summary = lab.summary()
     assert summary["eval"]["accuracy"] > 0.9
-    assert summary["wire_bytes"] <= summary["exchanges"] * (40 * (2 * 16 + 4) + 2 * 20)
+    assert summary["exchange_bytes"] <= summary["exchanges"] * (40 * (2 * 16 + 4) + 2 * 20)
     assert (
         np.count_nonzero(tensors(lab.run_dir / "model.safetensors")["table.weight"].any(axis=1))
         == 40
@@ -43,7 +43,7 @@ def test_a_dense_exchange_of_tables_is_explained(lab, change, why):
     save_ids(lab.folder / "ids.npz", np.arange(0, ROWS, 500))
     config = table_job(lab, train="ids.npz")
     assert why in lab.train(f"--set={change}", "--set=train.steps=20", config=config).finish()
-    assert lab.summary()["wire_bytes"] > lab.summary()["exchanges"] * ROWS * 2 * 16
+    assert lab.summary()["exchange_bytes"] > lab.summary()["exchanges"] * ROWS * 2 * 16
 
 
 def test_rows_that_one_worker_exchanged_once_outlive_their_server(lab):

@@ -68,7 +68,7 @@ def test_a_lone_worker_exchanges_by_the_rule_and_resumes(lab):
             worker.step()
     assert ended.value.code == 0 and signal.getsignal(signal.SIGINT) is handler
     worker.report(accuracy=0.5, bleu=7)
-    assert arrays["x"].tolist() == [2, 2] and lab.summary()["wire_bytes"] == 2 * 8
+    assert arrays["x"].tolist() == [2, 2] and lab.summary()["exchange_bytes"] == 2 * 8
     assert lab.summary()["eval"]["bleu"] == 7 and lab.metrics("eval")[0]["steps"] == 2
 
     arrays = {"x": np.zeros(2), "fixed": np.zeros(1)}

@@ -110,7 +110,7 @@ def test_an_emulated_link_is_no_faster_than_it_says(lab):
     summary = lab.summary()
     assert summary["emulated_link"] == "4 Mbit/s, 2 ms one way"
     # Half goes each way, and each worker's last two exchanges may come after the last step.
-    carried = summary["wire_bytes"] / 2 * (1 - 6 / summary["exchanges"])
+    carried = summary["exchange_bytes"] / 2 * (1 - 6 / summary["exchanges"])
     assert 8 * carried / summary["train_seconds"] < 4e6
 
 

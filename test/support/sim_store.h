@@ -13,7 +13,7 @@ struct SimDisk {
   struct Checkpoint {
     Manifest manifest;
     std::vector<float> center;
-    ShardState shard_state;
+    std::map<std::string, std::vector<float>> shard_state;
   };
 
   std::vector<Checkpoint> checkpoints;
@@ -36,8 +36,9 @@ class SimStore final : public worker::RunStore {
     disk.holder = {.servers = kSimServers, .stands_in = stands_in, .term = start_.term};
     if (!disk.checkpoints.empty()) {
       start_.checkpoint = disk.checkpoints.back().manifest;
-      center_ = disk.checkpoints.back().center;
-      shard_state_ = disk.checkpoints.back().shard_state;
+      std::ranges::copy(disk.checkpoints.back().center, center_.begin());
+      for (const auto& [slot, values] : disk.checkpoints.back().shard_state)
+        std::ranges::copy(values, shard_state_.at(slot).begin());
     }
     start_.already_finished =
         training.plan(start_.checkpoint.value_or(Manifest())).budget_steps == 0 && disk.model &&
@@ -60,7 +61,9 @@ class SimStore final : public worker::RunStore {
   void mark_open(bool is_open) override { held().is_open = is_open; }
   void add_checkpoint(const Manifest& manifest) override {
     if (held().is_full) throw Error("the disk is full");
-    disk_.checkpoints.push_back({manifest, center_, shard_state_});
+    disk_.checkpoints.push_back({manifest, {center_.begin(), center_.end()}});
+    for (const auto& [slot, values] : shard_state_)
+      disk_.checkpoints.back().shard_state[slot].assign(values.begin(), values.end());
   }
   void keep_checkpoint() override { held(); }
   void drop_checkpoint() override { held().checkpoints.pop_back(); }
@@ -70,7 +73,7 @@ class SimStore final : public worker::RunStore {
     }
     return disk_.pinned;
   }
-  void save_model() override { held().model = center_; }
+  void save_model() override { held().model.emplace(center_.begin(), center_.end()); }
   void save_summary(const Summary& summary) override { held().summary = summary; }
   void release() {
     if (check() == Standing::kHeld) disk_.holder->is_released = true;

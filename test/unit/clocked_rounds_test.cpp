@@ -177,7 +177,7 @@ TEST_CASE("all workers get the same few bytes, however many there are", "[rounds
                   [&](auto rank, auto i) { return round == 0 ? first[rank + i] : 0; });
   for (const std::size_t rank : first_ranks(workers)) {
     CHECK(team.sim.worker(rank).center_copy == team.sim.worker(0).center_copy);
-    CHECK(8.0 * static_cast<double>(team.sim.worker(rank).view().wire_bytes) ==
+    CHECK(8.0 * static_cast<double>(team.sim.worker(rank).view().exchange_bytes) ==
           2 * kRounds * kSize * bits);
   }
   // What either end rounded away has followed, so the workers have the mean at its full gain.
@@ -196,7 +196,7 @@ TEST_CASE("a worker that has missed moves gets them, or after too many the cente
   for (std::size_t round = 0; round < missed; ++round) team.exchange({0, 1}, change);
   team.exchange({2}, change);
   CHECK(team.sim.worker(2).center_copy == team.sim.worker(0).center_copy);
-  CHECK(team.sim.worker(2).view().wire_bytes == 272 + (missed < 16 ? missed * 272 : 4096));
+  CHECK(team.sim.worker(2).view().exchange_bytes == 272 + (missed < 16 ? missed * 272 : 4096));
 }
 
 TEST_CASE("workers of any speeds keep to one clock, and none waits", "[rounds]") {

@@ -208,7 +208,7 @@ TEST_CASE("large and small tensors cross real sockets", "[exchange]") {
   }
   check_close(local, expected_local, 1e-7);
   check_close(center.pull(), expected_center, 1e-7);
-  CHECK(client->view().wire_bytes == 2 * layout.size() * sizeof(float));
+  CHECK(client->view().exchange_bytes == 2 * layout.size() * sizeof(float));
 }
 
 TEST_CASE("knowing a server's public key is not enough to be let in", "[exchange][threads]") {

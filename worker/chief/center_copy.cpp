@@ -64,6 +64,21 @@ void CenterCopy::seed(Turn& turn) {
   turn.start(0, {Operation::kSeed, store_.center().data()});
 }
 
+void CenterCopy::lend_frozen(Turn& turn) {
+  turn.start(
+      0, {.operation = Operation::kLend, .arena = store_.center().data(), .takes_frozen = true});
+}
+
+void CenterCopy::take_frozen(Turn& turn) {
+  turn.start(
+      0, {.operation = Operation::kPull, .arena = store_.center().data(), .takes_frozen = true});
+}
+
+std::uint64_t CenterCopy::hash_frozen() {
+  return manifest_.frozen_hash =
+             hash_of_frozen(training_.layout().variables(), store_.center().data());
+}
+
 double CenterCopy::slots_left(const CenterView& view) const {
   const double periods =
       static_cast<double>(view.job_step() - std::min(view.job_step(), slots_step_)) /
@@ -80,8 +95,11 @@ bool CenterCopy::has_faded_slots(const Turn& turn) const {
 void CenterCopy::restore(Turn& turn) {
   // Old momentum would push the center where it once had to go, so give only what would be left.
   for (float* slot : slots_) {
-    kernels::cpu::scale_floats(slot, slot, static_cast<float>(slots_left(turn.view)),
-                               store_.center().size());
+    for (const std::size_t index : training_.groups()[sync::kWeights].variables) {
+      const Variable& each = training_.layout().variables()[index];
+      kernels::cpu::scale_floats(each.in(slot), each.in(slot),
+                                 static_cast<float>(slots_left(turn.view)), each.size);
+    }
   }
   slots_step_ = std::max(slots_step_, turn.view.job_step());
   // Every replica began with the generation's first rows, and may know newer ones.

@@ -24,6 +24,11 @@ class CenterCopy {
   /// With the first weights, if it has no others.
   void fill();
   void seed(Turn& turn);
+  /// Its frozen weights, to the shards that ask or from all.
+  void lend_frozen(Turn& turn);
+  void take_frozen(Turn& turn);
+  /// Names them as they are now, for its checkpoints too.
+  std::uint64_t hash_frozen();
   /// Gives new shards the algorithm's state and the rows of tables.
   void restore(Turn& turn);
   /// The view must have a current ledger, unless it pulls only the slots. `work` is the run's by

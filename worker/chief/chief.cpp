@@ -34,7 +34,7 @@ Chief::Chief(Training& training, RunStore& store, Recorder& recorder, std::uint6
       summary_{.outcome = Outcome::kFinished, .algorithm = job_.settings.elastic.algorithm_name},
       roll_call_(training, alarms_),
       // A program's own loss may be of any kind, such as one that wanders about zero.
-      training_losses_(training.has_data() ? 10 : 200),
+      training_losses_(training.has_data() && !training.has_own_loop() ? 10 : 200),
       copy_(training, store) {
   summary_.work = copy_.manifest().work;
   state_.job_step = summary_.work.steps;
@@ -44,6 +44,7 @@ Chief::Chief(Training& training, RunStore& store, Recorder& recorder, std::uint6
 
 bool Chief::advance(Turn& turn, const News& news) {
   news_ = news;
+  own_bytes_ = turn.view.wire_bytes;
   turn.stopping = turn.stopping || !news.task_failure.empty();
   if (!entered_at_) entered_at_ = turn.now;
   if (turn.view.transfers[0].busy || stage_ == Stage::kLeft) return stage_ == Stage::kLeft;
@@ -127,8 +128,15 @@ void Chief::take_turn(Turn& turn) {
       enter(turn, Stage::kAwaitingLeavers);
       break;
     case Stage::kAwaitingLeavers:
-      if (is_done_waiting(turn, turn.view.present == 0, "the workers and evaluators to leave"))
-        leave(true);
+      if (!is_done_waiting(turn, turn.view.present == 0, "the workers and evaluators to leave"))
+        break;
+      // They may have taken the last center.
+      if (const protocol::Status& first = news_.statuses.front();
+          first.generation == state_.generation) {
+        summary_.work.wire_bytes = std::max(
+            summary_.work.wire_bytes, first.directive.earlier.wire_bytes + first.total.wire_bytes);
+      }
+      leave(true);
       break;
     case Stage::kLeft:
       break;
@@ -188,6 +196,7 @@ void Chief::join(Turn& turn) {
   state_.generation = view.generation;
   state_.directive = view.directive;
   copy_.join(view.directive);
+  check_frozen(turn);
   hear_end(view);
   order(turn, view.directive.phase);
   begin_supervising(turn);
@@ -220,7 +229,10 @@ void Chief::open(Turn& turn) {
       .dedicated_chief = job_.roles.has_dedicated_chief(),
       .evaluators = static_cast<std::uint32_t>(job_.cluster.tasks("evaluator").size()),
       .weight_limit = static_cast<float>(job_.settings.elastic.weight_limit),
-      .outlier_ratio = static_cast<float>(job_.settings.elastic.outlier_ratio)};
+      .outlier_ratio = static_cast<float>(job_.settings.elastic.outlier_ratio),
+      .frozen_hash = copy_.hash_frozen()};
+  state_.frozen_hash = state_.directive.frozen_hash;
+  state_.lacks_frozen = false;
   order(turn, Phase::kSeeding);
   enter(turn, Stage::kSeeding);
 }
@@ -239,6 +251,8 @@ void Chief::seed(Turn& turn) {
 
 void Chief::begin_supervising(Turn& turn) {
   store_.mark_open(true);
+  // Frozen weights may be random, and every task that has them may die.
+  saves_soon_ = saves_soon_ || (state_.directive.frozen_hash != 0 && !start_.checkpoint);
   if (start_.pinned) {
     alarms_.raise(turn, Alarms::Kind::kPinned,
                   fmt::format("the center got far worse earlier in this run, and checkpoint {} is "
@@ -454,9 +468,10 @@ void Chief::observe(bool summarize) {
   summary_.shards.clear();
   const Layout& layout = training_.layout();
   for (std::size_t shard = 0; shard < layout.shard_count(); ++shard) {
-    summary_.shards.push_back({layout.shard_device(shard).to_string(),
-                               layout.shard_size(shard) * sizeof(float),
-                               news_.statuses[shard].load});
+    summary_.shards.push_back(
+        {layout.shard_device(shard).to_string(),
+         (layout.shard_size(shard) - layout.frozen_size(shard)) * sizeof(float),
+         news_.statuses[shard].load});
   }
 }
 
@@ -511,7 +526,9 @@ void Chief::save_summary() {
                                     stepped - std::min(stepped, counted)};
   }
   try {
-    store_.save_summary(summary_);
+    Summary saved = summary_;
+    saved.work.wire_bytes += own_bytes_;
+    store_.save_summary(saved);
   } catch (const Error& failure) {
     end_with(Outcome::kFailed, failure.what());
   }

@@ -99,6 +99,8 @@ class Chief {
   // In chief_center.cpp.
   /// False while it is giving its copy to a shard that has asked.
   bool refill(Turn& turn);
+  /// Compares the copy's frozen weights with the job's.
+  void check_frozen(Turn& turn);
   Center judge_center(Turn& turn);
   /// No live replica is as far on as the copy, so the job starts again from that.
   void reopen(Turn& turn);
@@ -135,6 +137,7 @@ class Chief {
   bool is_deposed_ = false;
   bool has_only_heard_ = false;
   Instant next_store_check_;
+  std::uint64_t own_bytes_ = 0;  ///< On the wire, which the shards' totals leave out.
 
   CenterCopy copy_;
   std::optional<protocol::Operation> refilling_;

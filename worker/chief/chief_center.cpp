@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -36,6 +37,7 @@ bool Chief::refill(Turn& turn) {
       throw Error("the weights to start from are not finite, or beyond elastic.weight_limit");
     if (done == Operation::kRestore && copy_.has_tables() && !is_seeding)
       rows_back_at_ = turn.now + kTimeToRestore;
+    if (done == Operation::kPull && turn.view.transfers[0].result.whole) check_frozen(turn);
     turn.wake_at(turn.now);
   } else if (turn.view.wants_weights && !is_seeding && may_reopen(turn)) {
     reopen(turn);
@@ -46,8 +48,25 @@ bool Chief::refill(Turn& turn) {
   } else if (turn.view.wants_restore) {
     refilling_ = Operation::kRestore;
     copy_.restore(turn);
+  } else if (turn.view.wants_frozen) {
+    refilling_ = Operation::kLend;
+    copy_.lend_frozen(turn);
+  } else if (state_.lacks_frozen && turn.view.has_frozen && turn.view.whole) {
+    refilling_ = Operation::kPull;
+    copy_.take_frozen(turn);
   }
   return !refilling_;
+}
+
+void Chief::check_frozen(Turn& turn) {
+  state_.frozen_hash = copy_.hash_frozen();
+  state_.lacks_frozen = state_.frozen_hash != state_.directive.frozen_hash;
+  if (state_.lacks_frozen) {
+    turn.effects.warnings.emplace_back(
+        "this chief lacks the job's frozen weights, and saves nothing until a worker has sent "
+        "them");
+  }
+  turn.announce(state_);
 }
 
 bool Chief::may_reopen(const Turn& turn) const {
@@ -70,7 +89,8 @@ void Chief::reopen(Turn& turn) {
 Chief::Center Chief::judge_center(Turn& turn) {
   const CenterView& view = turn.view;
   const protocol::Ledger* ledger = view.current_ledger();
-  if (!view.whole || view.wants_restore || ledger == nullptr) return Center::kUnsure;
+  if (!view.whole || view.wants_restore || ledger == nullptr || state_.lacks_frozen)
+    return Center::kUnsure;
   const std::uint64_t slack = 3 * std::uint64_t{state_.directive.samples_a_step} *
                               (news_.statuses.front().wanted_steps +
                                view.ranks * job_.settings.elastic.communication_period);
@@ -114,7 +134,8 @@ void Chief::pull(Turn& turn) {
     return closes_ ? conclude(turn) : leave(false);
   } else if (center == Center::kUnsure || !turn.view.confirmed) {
     return deadline_.wait(turn, job_.settings.network.timeout + 1s,
-                          "every server to hold its part of the center");
+                          state_.lacks_frozen ? "a worker to send the job's frozen weights"
+                                              : "every server to hold its part of the center");
   }
   observe(false);
   copy_.begin_pull(turn,
@@ -135,7 +156,10 @@ void Chief::take_center(Turn& turn) {
   const Manifest& copy = copy_.manifest();
   state_.job_step = copy.work.steps;
   turn.announce(state_, false);
-  if (!kernels::cpu::all_within(store_.center().data(), store_.center().size(), FLT_MAX)) {
+  if (!std::ranges::all_of(training_.layout().variables(), [&](const Variable& each) {
+        return is_frozen(each) ||
+               kernels::cpu::all_within(each.in(store_.center().data()), each.size, FLT_MAX);
+      })) {
     copy_.note_saved();
     throw Error(kDiverged);
   }
@@ -152,7 +176,9 @@ void Chief::add_checkpoint(Turn& turn) {
   invariant(state_.generation != 0 && state_.directive.phase >= Phase::kTraining,
             "only a center that was seeded is saved");
   try {
-    store_.add_checkpoint(copy_.manifest());
+    Manifest manifest = copy_.manifest();
+    manifest.work.wire_bytes += own_bytes_;
+    store_.add_checkpoint(manifest);
     copy_.note_saved();
     added_checkpoint_ = true;
     alarms_.clear(Alarms::Kind::kCheckpoint);

@@ -20,7 +20,7 @@ class ChiefShell {
   std::optional<ExitCode> run(const std::stop_token& abandon,
                               const std::function<std::string()>& task_failure);
   /// As last pulled.
-  const std::vector<float>& center() { return store_->center(); }
+  std::span<const float> center() const { return store_->center(); }
   bool stands_in() const { return stands_in_; }
 
  private:

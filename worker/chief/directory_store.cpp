@@ -46,7 +46,7 @@ Values with_larger_budget(Values before, Values now) {
 }  // namespace
 
 DirectoryStore::DirectoryStore(Training& training, FolderClaim* claim, bool stands_in)
-    : RunStore(training),
+    : RunStore(training, claim != nullptr && training.has_own_loop() ? claim->folder() : ""),
       training_(training),
       job_(training.job()),
       claim_(claim),
@@ -83,14 +83,13 @@ DirectoryStore::DirectoryStore(Training& training, FolderClaim* claim, bool stan
 
 void DirectoryStore::make_first_weights() {
   if (std::exchange(has_weights_, true) || start_.checkpoint) return;
-  std::ranges::fill(center_, 0.0F);
   for (const std::string& unmatched : training_.first_weights(center_.data()))
     log::warning(unmatched);
 }
 
 void DirectoryStore::resume() {
   const auto& manifest = start_.checkpoint =
-      checkpoints().load(variables_, center_.data(), &shard_state_);
+      checkpoints().load(variables_, center_.data(), shard_state_, training_.extras());
   if (!manifest) {
     if (!file_exists(directory().model_file())) return;
     throw InputError(
@@ -169,7 +168,8 @@ void DirectoryStore::add_checkpoint(const Manifest& manifest) {
   if (claim_ == nullptr) return;
   Manifest whole = manifest;
   whole.settings = settings_;
-  added_ = checkpoints().add(*claim_, whole, variables_, center_.data(), metadata_, shard_state_);
+  added_ = checkpoints().add(*claim_, whole, variables_, center_.data(), metadata_, shard_state_,
+                             training_.extras());
 }
 
 void DirectoryStore::keep_checkpoint() {
@@ -186,9 +186,12 @@ std::optional<std::int64_t> DirectoryStore::pin_checkpoint(std::uint64_t most_st
 
 void DirectoryStore::save_model() {
   if (claim_ == nullptr) return;
-  claim_->publish(directory().model_file(), [&](const std::string& draft) {
-    save_tensors(draft, variables_, center_.data(), metadata_);
-  });
+  Tensors tensors = tensors_in(variables_, center_.data());
+  Metadata metadata = metadata_;
+  add_extras(training_.extras(), tensors, metadata);
+  add_aliases(metadata, tensors);
+  claim_->publish(directory().model_file(),
+                  [&](const std::string& draft) { save_tensors(draft, tensors, metadata); });
 }
 
 void DirectoryStore::save_summary(const Summary& summary) {

@@ -96,10 +96,10 @@ void Recorder::pass_score(std::uint64_t steps) {
   scored_steps_ = steps;
 }
 
-std::optional<Evaluation> Recorder::score(const std::vector<float>& center, bool may_wait) {
+std::optional<Evaluation> Recorder::score(std::span<const float> center, bool may_wait) {
   const std::size_t bytes = (copies_.size() + 1) * center.size() * sizeof(float);
   if (may_wait && settings_.eval_later && bytes <= physical_memory_bytes() / 8) {
-    copies_.push_back({progress_.done(), center});
+    copies_.push_back({progress_.done(), {center.begin(), center.end()}});
     return std::nullopt;
   }
   catch_up();

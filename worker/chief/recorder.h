@@ -31,7 +31,7 @@ class Recorder {
   void pass_score(std::uint64_t steps);
   /// Scores the center as of the last status. With `metrics.eval_later` it may instead keep a copy
   /// for `catch_up`, and give nothing.
-  std::optional<Evaluation> score(const std::vector<float>& center, bool may_wait);
+  std::optional<Evaluation> score(std::span<const float> center, bool may_wait);
   /// Records scores that were made elsewhere.
   void publish(const protocol::Work& done, const Scalars& scores);
   /// Scores the copies. Once the process is told to stop, it does so for a few seconds at most.

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <vector>
+#include <deque>
 
+#include "easgd/base/host_arena.h"
 #include "easgd/storage/checkpoints.h"
 #include "worker/training.h"
 
@@ -30,8 +31,8 @@ class RunStore {
 
   const Start& start() const { return start_; }
   // These begin as the checkpoint's, and are what is saved.
-  std::vector<float>& center() { return center_; }
-  ShardState& shard_state() { return shard_state_; }
+  std::span<float> center() const { return center_; }
+  const ShardState& shard_state() const { return shard_state_; }
   virtual std::string place() const = 0;
 
   // These throw Error, and those that write throw ClaimLost.
@@ -53,14 +54,21 @@ class RunStore {
   virtual void save_summary(const Summary& summary) = 0;
 
  protected:
-  explicit RunStore(const Training& training) : center_(training.layout().arena_size()) {
+  explicit RunStore(const Training& training, const std::string& spill_folder = {}) {
+    const auto make = [&] {
+      return arenas_.emplace_back(training.layout().arena_size(), spill_folder).values();
+    };
+    center_ = make();
     for (const std::string& slot : training.job().settings.elastic.algorithm().slots)
-      shard_state_[slot] = center_;
+      shard_state_[slot] = make();
   }
 
   Start start_;
-  std::vector<float> center_;
+  std::span<float> center_;
   ShardState shard_state_;
+
+ private:
+  std::deque<HostArena> arenas_;
 };
 
 }  // namespace easgd::worker

@@ -18,7 +18,7 @@ ExitCode train(ConfiguredTraining& training, Feed& feed, const std::optional<Run
                         replica.device().description(), keeps_data ? "; it holds the data" : "",
                         training.describe()));
 
-  WorkerShell worker(training, replica, run, host, &feed);
+  WorkerShell worker(training, replica, run, host, {.samples = &feed});
   try {
     while (worker.running()) {
       replica.compute_gradients(feed, worker.rate_factor());
