@@ -14,7 +14,8 @@ easgd_program(easgd
   SOURCES average.cpp bench_exchange.cpp predict.cpp split.cpp
   COLD_SOURCES
           bench_step.cpp bench_update.cpp children.cpp console.cpp devices.cpp eval.cpp export.cpp
-          keygen.cpp local_job.cpp main.cpp model_files.cpp optimizers.cpp script.cpp
+          invitation.cpp join.cpp keygen.cpp local_cluster.cpp local_job.cpp main.cpp model_files.cpp
+          optimizers.cpp reception.cpp script.cpp
           serve.cpp supervisor.cpp task.cpp train.cpp plan.cpp status.cpp status_client.cpp
           manifests/command.cpp manifests/kubernetes.cpp manifests/pods.cpp
           manifests/request.cpp manifests/slurm.cpp
@@ -22,7 +23,7 @@ easgd_program(easgd
           sweeping/report.cpp sweeping/runner.cpp sweeping/spec.cpp sweeping/tables.cpp
   USES easgd_library
   DEPENDS fmt::fmt nlohmann_json::nlohmann_json third_party::xxhash third_party::yaml)
-set_target_properties(easgd_cold PROPERTIES UNITY_BUILD_BATCH_SIZE 18)
+set_target_properties(easgd_cold PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
 # The work is done in the library, so more would only slow the build.
 target_compile_options(easgd PRIVATE $<$<CONFIG:Release>:-O1>)
 easgd_embed(easgd_cold manifests/job.sbatch sweeping/report.html sweeping/charts.js ${d3_SCRIPT})

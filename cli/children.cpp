@@ -92,7 +92,7 @@ void Children::start(const Launch& launch) {
     for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (::getppid() != launcher) ::_exit(1);
-    ::dup2(write_ends[0].get(), STDOUT_FILENO);
+    ::dup2(write_ends.at(launch.prints_to_errors ? 1 : 0).get(), STDOUT_FILENO);
     ::dup2(write_ends[1].get(), STDERR_FILENO);
     if (launch.socket >= 0) ::fcntl(launch.socket, F_SETFD, 0);
   }

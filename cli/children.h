@@ -4,6 +4,7 @@
 
 #include <array>
 #include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct Launch {
   std::vector<std::string> environment;  ///< `NAME=VALUE`, in place of ours.
   /// The user's own program, whose lines do not name it, and which may work on after the job.
   bool is_foreign = false;
+  bool is_awaited = false;        ///< The job is not over before it has ended.
+  bool prints_to_errors = false;  ///< Its standard output is taken for its standard error.
+  std::optional<std::size_t> rank;
 };
 
 /// Replaces this process. Throws Error if it cannot.

@@ -13,6 +13,7 @@ struct Command {
 Command train_command();
 Command sweep_command();
 Command task_command();
+Command join_command();
 Command manifest_command();
 Command plan_command();
 Command status_command();

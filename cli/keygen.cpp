@@ -1,28 +1,18 @@
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
-#include "easgd/base/file.h"
-#include "easgd/base/text.h"
 #include "easgd/transport/secret.h"
 
 namespace easgd::cli {
 namespace {
 
 ExitCode keygen(const Flags& flags) {
-  const std::string line = Secret::generate() + "\n";
   const auto path = flags.text("output");
   if (!path) {
-    fmt::print("{}", line);
+    fmt::print("{}\n", Secret::generate());
     return ExitCode::kFinished;
   }
-  const Descriptor file(::open(path->c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line)) {
-    throw InputError(
-        fmt::format("cannot write {}: {}{}", *path, describe_errno(errno),
-                    errno == EEXIST ? "; a job may depend on it, so name another" : ""));
-  }
+  write_secret(*path);
   fmt::print(stderr, "Wrote {}. Give every task --set network.secret_file={}\n", *path, *path);
   return ExitCode::kFinished;
 }

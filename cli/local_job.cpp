@@ -34,7 +34,7 @@ Job local_job(JobSize size, Options config, const ClusterSpec& described) {
   return {config, settings, cluster, roles, roles.chief};
 }
 
-std::optional<std::uint64_t> budget_of(worker::ConfiguredTraining& training) {
+std::optional<std::uint64_t> budget_of(worker::Training& training) {
   try {
     return training.plan({}).budget_steps;
   } catch (const InputError&) {
@@ -42,7 +42,7 @@ std::optional<std::uint64_t> budget_of(worker::ConfiguredTraining& training) {
   }
 }
 
-std::vector<std::string> warnings_of(worker::ConfiguredTraining& training) {
+std::vector<std::string> warnings_of(worker::Training& training) {
   constexpr std::uint64_t kFewExchanges = 20;
   std::vector<std::string> lines = training.warnings();
   const ElasticSettings& elastic = training.job().settings.elastic;

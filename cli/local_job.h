@@ -22,9 +22,9 @@ JobSize size_from_flags(const Flags& flags);
 Job local_job(JobSize size, Options config, const ClusterSpec& described);
 
 /// Unknown when it depends on data that is not on this machine.
-std::optional<std::uint64_t> budget_of(worker::ConfiguredTraining& training);
+std::optional<std::uint64_t> budget_of(worker::Training& training);
 /// The training's own, and that of too few exchanges.
-std::vector<std::string> warnings_of(worker::ConfiguredTraining& training);
+std::vector<std::string> warnings_of(worker::Training& training);
 
 /// Finds here, once, what would otherwise stop every child with the same message.
 void check_before_launch(worker::ConfiguredTraining& training);

@@ -25,11 +25,11 @@ void print_help(const std::vector<Command>& commands) {
 
 ExitCode run(const std::vector<std::string>& arguments) {
   const std::vector<Command> commands{
-      train_command(),      sweep_command(),       task_command(),    manifest_command(),
-      plan_command(),       status_command(),      eval_command(),    predict_command(),
-      serve_command(),      export_command(),      split_command(),   average_command(),
-      keygen_command(),     optimizers_command(),  devices_command(), bench_exchange_command(),
-      bench_step_command(), bench_update_command()};
+      train_command(),          sweep_command(),      task_command(),        join_command(),
+      manifest_command(),       plan_command(),       status_command(),      eval_command(),
+      predict_command(),        serve_command(),      export_command(),      split_command(),
+      average_command(),        keygen_command(),     optimizers_command(),  devices_command(),
+      bench_exchange_command(), bench_step_command(), bench_update_command()};
   std::vector<std::string> names;
   for (const Command& command : commands) {
     const std::vector<std::string> words = split(names.emplace_back(name_of(command)), ' ');

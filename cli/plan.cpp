@@ -2,15 +2,19 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/commands.h"
-#include "cli/local_job.h"
+#include "cli/invitation.h"
+#include "cli/script.h"
+#include "cli/supervisor.h"
 #include "easgd/base/log.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/job/command_line.h"
 #include "easgd/metrics/progress.h"
+#include "task/embedded_training.h"
 #include "worker/native/configured_training.h"
 
 namespace easgd::cli {
@@ -18,8 +22,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Job planned_job(const Flags& flags) {
-  Options config = load_config(flags);
+Job planned_job(const Flags& flags, Options config) {
   ClusterDescription described = find_cluster(flags, config, "worker");
   const bool keeps_size = !flags.has("workers") && (!flags.has("ps") || described.cluster.empty());
   if (keeps_size && place_by_scheduler(flags, "", 1, described)) return make_job(config, described);
@@ -34,7 +37,7 @@ Job planned_job(const Flags& flags) {
 }
 
 /// At most, where tables are exchanged by rows: it counts no row as touched twice.
-std::size_t exchange_bytes(worker::ConfiguredTraining& training) {
+std::size_t exchange_bytes(worker::Training& training) {
   const Settings& settings = training.job().settings;
   std::size_t bytes = 0;
   for (const sync::Group dense : {sync::kWeights, sync::kStatistics}) {
@@ -45,7 +48,7 @@ std::size_t exchange_bytes(worker::ConfiguredTraining& training) {
     }
   }
   if (training.groups()[sync::kTables].variables.empty()) return bytes;
-  const auto model = training.make_model();
+  const auto model = dynamic_cast<worker::ConfiguredTraining&>(training).make_model();
   for (const Lookup& lookup : dynamic_cast<DeviceModel&>(*model).lookups()) {
     const Variable& table = training.layout().variables()[lookup.variable];
     const double uses = static_cast<double>(settings.elastic.communication_period) *
@@ -61,7 +64,13 @@ std::size_t exchange_bytes(worker::ConfiguredTraining& training) {
   return bytes;
 }
 
-void print_json(worker::ConfiguredTraining& training, const Task& task) {
+/// Unknown for a program's own model.
+std::optional<std::size_t> replica_bytes(const worker::Training& training) {
+  const auto* ours = dynamic_cast<const worker::ConfiguredTraining*>(&training);
+  return ours != nullptr ? std::optional(ours->replica_bytes()) : std::nullopt;
+}
+
+void print_json(worker::Training& training, const Task& task) {
   const Job& job = training.job();
   const Layout& layout = training.layout();
   Json plan{
@@ -85,7 +94,8 @@ void print_json(worker::ConfiguredTraining& training, const Task& task) {
   const auto steps = budget_of(training);
   plan["steps"] = steps ? Json(*steps) : Json();
   plan["exchange_bytes"] = exchange_bytes(training);
-  plan["replica_bytes"] = training.replica_bytes();
+  const auto replica = replica_bytes(training);
+  plan["replica_bytes"] = replica ? Json(*replica) : Json();
   for (std::size_t shard = 0; shard < layout.shard_count(); ++shard) {
     plan["shards"].push_back({{"device", layout.shard_device(shard).to_string()},
                               {"bytes", layout.shard_size(shard) * sizeof(float)},
@@ -116,7 +126,7 @@ std::string duties_of(const Task& task, const worker::Training& training) {
   return join(duties, ", and ");
 }
 
-void print_text(worker::ConfiguredTraining& training) {
+void print_text(worker::Training& training) {
   const Job& job = training.job();
   const Layout& layout = training.layout();
   fmt::print("Tasks\n");
@@ -142,8 +152,17 @@ void print_text(worker::ConfiguredTraining& training) {
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *
                             static_cast<double>(exchange_bytes(training))));
   }
-  fmt::print("  A worker needs about {} beside its data; a server, its shard and under 128 MiB\n",
-             bytes(training.replica_bytes()));
+  if (const auto replica = replica_bytes(training)) {
+    fmt::print("  A worker needs about {} beside its data; a server, its shard and under 128 MiB\n",
+               bytes(*replica));
+  }
+  std::size_t frozen = 0;
+  for (const Variable& variable : layout.variables())
+    frozen += is_frozen(variable) ? variable.size : 0;
+  if (frozen > 0) {
+    fmt::print("  {} of frozen weights go only to a worker whose own differ\n",
+               bytes(frozen * sizeof(float)));
+  }
   fmt::print("\nResolved config\n");
   for (const std::string& line : split(trimmed(config::to_yaml(job.config.node())), '\n')) {
     fmt::print("  {}\n", line);
@@ -152,19 +171,55 @@ void print_text(worker::ConfiguredTraining& training) {
   for (const std::string& line : warnings_of(training)) log::warning(line);
 }
 
+/// Runs the program until it has made its worker, which then describes itself and exits.
+Json ask_program(const Flags& flags, const Job& job, Options given) {
+  check_program(flags.command().front());
+  const MemoryFile answer;
+  config::assign(given, "cluster=null");
+  Launch launch{script_name(flags.command()), flags.command()};
+  launch.environment = script_environment(job, config::to_json(given.node()));
+  launch.environment.push_back("EASGD_PLAN=" + answer.path());
+  launch.environment.push_back(
+      "TF_CONFIG=" + (job.roles.is_open ? open_tf_config(job.servers().addresses, {"chief", 0})
+                                        : tf_config_of(job.cluster, job.task)));
+  launch.prints_to_errors = true;
+  if (const ExitCode code = keep_running(launch, 0); code != ExitCode::kFinished)
+    throw Error(fmt::format("the program exited with code {}", static_cast<int>(code)), code);
+  Json described = Json::parse(read_file(answer.path()), nullptr, false);
+  if (described.is_discarded()) throw Error("the program ended without making an easgd optimizer");
+  return described;
+}
+
+void print(const Flags& flags, worker::Training& training, const Task& task) {
+  flags.has("json") ? print_json(training, task) : print_text(training);
+}
+
 ExitCode plan(const Flags& flags) {
-  Job job = planned_job(flags);
+  const Options config = load_config(flags);
+  std::optional<GivenSettings> given;
+  if (!flags.command().empty()) given.emplace(config);
+  Job job = planned_job(flags, config);
   const Task task = job.task;
   if (!job.roles.rank_of(task)) {  // Whose replica is shown.
     job.task = job.roles.is_open ? Task{"worker", 0} : job.roles.trainers.front();
   }
-  job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
-  worker::ConfiguredTraining training(job, Registries::built_in());
-  if (flags.has("json")) {
-    print_json(training, task);
-  } else {
-    print_text(training);
+  if (!given) {
+    job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
+    worker::ConfiguredTraining training(job, Registries::built_in());
+    print(flags, training, task);
+    return ExitCode::kFinished;
   }
+  const Json described = ask_program(flags, job, given->resolved());
+  job.config = Options::parse(described.at("config").get<std::string>(), "the program's config");
+  read_cluster(job.config);
+  job.settings = read_settings(job.config, job.cluster);
+  VariableRegistry variables;
+  for (const Json& each : described.at("variables"))
+    variables.get_variable(each.at(0), each.at(1).get<Shape>(), {.policy = each.at(2)});
+  const std::atomic<double> unknown_rate = NAN;
+  task::EmbeddedTraining training(job, std::make_unique<task::ForeignOptimizer>(job, unknown_rate),
+                                  variables, described.at("samples"));
+  print(flags, training, task);
   return ExitCode::kFinished;
 }
 
@@ -175,7 +230,9 @@ Command plan_command() {
   flags.push_back({"json", "", "Prints JSON"});
   return {
       {"easgd plan", "CONFIG", "Shows roles, placement, traffic and memory, without the network.",
-       "easgd plan configs/fashion_mlp.yaml --ps 10 --workers 100", flags},
+       "easgd plan configs/fashion_mlp.yaml --ps 10 --workers 100\n         easgd plan --workers 8 "
+       "-- python train.py",
+       flags, true},
       plan};
 }
 

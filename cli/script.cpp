@@ -69,6 +69,13 @@ std::vector<std::string> script_environment(const Job& job, const std::string& c
   return entries;
 }
 
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? R"('\'')" : letter == '\r' ? R"('$'\r'')" : std::string(1, letter);
+  return word + "'";
+}
+
 std::string script_name(const std::vector<std::string>& command) {
   for (const std::string& word : command) {
     if (word.ends_with(".py")) return word;

@@ -37,6 +37,9 @@ ScriptJob script_job(JobSize size, Options config);
 /// What a worker's program is told beside `TF_CONFIG`, as `NAME=VALUE`. `config` is a path or JSON.
 std::vector<std::string> script_environment(const Job& job, const std::string& config);
 
+/// One word of bash. sbatch refuses a script with a carriage return in it.
+std::string shell_word(const std::string& text);
+
 /// The file's name for a command such as `python train.py`.
 std::string script_name(const std::vector<std::string>& command);
 

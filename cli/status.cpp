@@ -54,8 +54,10 @@ Target find_target(const Flags& flags) {
     throw InputError(flags.operand() +
                      " has no cluster; for a job of `easgd train`, name its run directory");
   }
+  const bool has_own_secret = target.run && file_exists(target.run->secret_file());
   if (!target.servers.addresses.empty())
-    target.servers.secret = Secret::find(settings.network.secret_file);
+    target.servers.secret =
+        Secret::find(has_own_secret ? target.run->secret_file() : settings.network.secret_file);
   return target;
 }
 

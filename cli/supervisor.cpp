@@ -27,6 +27,11 @@ bool was_stopped(const Children::Exit& exit) {
          exit.code == static_cast<int>(ExitCode::kTerminated);
 }
 
+/// The launcher of a group, such as torchrun, exits with 1 however its ranks have ended.
+bool hides_cause(const Children::Exit& exit, bool is_group) {
+  return is_group && exit.signal == 0 && exit.code == 1;
+}
+
 Verdict verdict_on(const Children::Exit& exit) {
   if (was_stopped(exit)) return {stop_exit_code()};
   if (exit.signal != 0) {
@@ -44,21 +49,23 @@ Verdict verdict_on(const Children::Exit& exit) {
 
 class Supervisor {
  public:
-  Supervisor(const std::vector<Launch>& launches, const std::string& chief, int max_restarts,
-             Console& console)
-      : launches_(launches), awaited_{chief}, max_restarts_(max_restarts), console_(console) {
+  Supervisor(const std::vector<Launch>& launches, int max_restarts, Console& console)
+      : launches_(launches), max_restarts_(max_restarts), console_(console) {
     for (const Launch& launch : launches) {
-      if (launch.is_foreign) awaited_.insert(launch.name);
+      if (launch.is_awaited) awaited_.insert(launch.name);
       children_.start(launch);
     }
   }
 
   Verdict run(const Servers& first_server) {
-    StatusClient status_client(first_server, false);
+    StatusClient status_client(first_server, std::ranges::any_of(launches_, &Launch::is_foreign));
     Progress progress;
     while (children_.size() > 0 || !due_.empty()) {
       if (const auto& status = status_client.statuses().front(); status_client.poll() && status) {
         progress.observe(*status);
+        for (const protocol::TrainerRecord& each : status->trainers) {
+          if (each.processes > 1) groups_.insert(each.rank);
+        }
         if (!kill_at_) console_.show(progress);
       }
       const std::vector<Children::Exit> exits = children_.reap();
@@ -106,7 +113,8 @@ class Supervisor {
       finished_ = awaited_.empty();
       return;
     }
-    const Verdict own = verdict_on(exit);
+    const bool is_vague = hides_cause(exit, launch.rank && groups_.contains(*launch.rank));
+    const Verdict own = is_vague && stop_requested() ? Verdict{stop_exit_code()} : verdict_on(exit);
     // Those that have only heard of a failure may well exit before the task that had it.
     const bool is_witness = witnesses_.erase(exit.name) > 0;
     if (blames_a_witness_ && !is_witness && !own.failure.empty() && exit.signal == 0) {
@@ -116,7 +124,7 @@ class Supervisor {
     if (finished_ || !verdict_.failure.empty()) return;
     const bool may_help =
         exit.signal != SIGINT &&
-        (exit.signal != 0 || exit.code > static_cast<int>(ExitCode::kInterrupted));
+        (exit.signal != 0 || is_vague || exit.code > static_cast<int>(ExitCode::kInterrupted));
     if (may_help && !kill_at_ && !stop_requested() && restarts_[exit.name] < max_restarts_) {
       console_.complain(
           fmt::format("{}; restarting it ({} of {}).",
@@ -148,6 +156,7 @@ class Supervisor {
 
   const std::vector<Launch>& launches_;
   std::set<std::string> awaited_;  ///< The job has finished when these have.
+  std::set<std::size_t> groups_;   ///< The ranks that have several processes.
   int max_restarts_;
   Console& console_;
   Children children_;
@@ -164,7 +173,7 @@ class Supervisor {
 
 }  // namespace
 
-ExitCode keep_running(const Launch& launch, int max_restarts) {
+ExitCode keep_running(const Launch& launch, int max_restarts, const std::function<bool()>& tend) {
   catch_stop_signals();
   Children children;
   children.start(launch);
@@ -174,8 +183,11 @@ ExitCode keep_running(const Launch& launch, int max_restarts) {
     for (const Children::Line& line : children.read_lines())
       fmt::print(line.is_error ? stderr : stdout, "{}\n", line.text);
     std::fflush(stdout);
+    const bool is_group = tend && tend();
     if (exits.empty()) continue;
-    if (exits.front().signal == 0) return static_cast<ExitCode>(exits.front().code);
+    const bool is_vague = hides_cause(exits.front(), is_group);
+    if (is_vague && stop_requested()) return stop_exit_code();
+    if (exits.front().signal == 0 && !is_vague) return static_cast<ExitCode>(exits.front().code);
     const Verdict verdict = verdict_on(exits.front());
     if (verdict.failure.empty()) return verdict.code;
     if (is_stopping || max_restarts-- == 0) throw Error(verdict.failure, verdict.code);
@@ -184,9 +196,9 @@ ExitCode keep_running(const Launch& launch, int max_restarts) {
   }
 }
 
-Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
-                  const Servers& first_server, int max_restarts, Console& console) {
-  return Supervisor(launches, chief, max_restarts, console).run(first_server);
+Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
+                  int max_restarts, Console& console) {
+  return Supervisor(launches, max_restarts, console).run(first_server);
 }
 
 }  // namespace easgd::cli

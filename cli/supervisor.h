@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,10 +20,12 @@ struct Verdict {
 /// Starts a local job, and shows its progress and its children's warnings until all have ended.
 /// A child whose end a restart may mend gets up to `max_restarts`. A stop signal or any other
 /// failure asks the rest to save and exit, and kills those that do not.
-Verdict supervise(const std::vector<Launch>& launches, const std::string& chief,
-                  const Servers& first_server, int max_restarts, Console& console);
+Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
+                  int max_restarts, Console& console);
 
-/// Runs one process to its end, and starts it again if it is killed or crashes. Throws Error.
-ExitCode keep_running(const Launch& launch, int max_restarts);
+/// Runs one process to its end, and starts it again if it is killed or crashes. `tend` is
+/// called all along, and says whether the process has launched a group. Throws Error.
+ExitCode keep_running(const Launch& launch, int max_restarts,
+                      const std::function<bool()>& tend = {});
 
 }  // namespace easgd::cli

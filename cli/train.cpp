@@ -1,19 +1,17 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cmath>
 
 #include "cli/commands.h"
+#include "cli/local_cluster.h"
 #include "cli/script.h"
 #include "cli/supervisor.h"
-#include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
 #include "easgd/job/command_line.h"
 #include "easgd/metrics/summary.h"
-#include "easgd/transport/listen.h"
 #include "worker/chief/directory_store.h"
 #include "worker/native/configured_training.h"
 
@@ -29,33 +27,20 @@ RunDirectory run_directory(const Job& job, const std::string& fresh_name) {
                               : RunDirectory::make_fresh(fresh_name);
 }
 
-/// The children write to a pipe, whatever this writes to.
-bool hides_score_lines(const Job& job) {
-  return !job.settings.metrics.print && ::isatty(STDOUT_FILENO) != 0;
+/// The job as this host has it. One with only a chief is planned as if that trained.
+JobSize local_size(const Flags& flags) {
+  if (!flags.has("listen")) return size_from_flags(flags);
+  const auto workers = flags.integer("workers", 0, kMaxTrainers);
+  return {flags.integer("ps", 1, kMaxServers), workers == 0 ? 1 : workers};
 }
 
-Launch own_launch(const Job& job, const RunDirectory& run, const std::string& config_file,
-                  const ClusterSpec& cluster, const Task& task) {
-  Launch launch{
-      short_name(task),
-      {program_path("easgd-" + task.job), config_file, "--quiet", "--run-dir=" + run.path(),
-       "--set=network.listen=null", fmt::format("--task-index={}", task.index)}};
-  for (const std::string& name : cluster.jobs())
-    launch.command.push_back(
-        fmt::format("--{}-hosts={}", name, join(addresses_of(cluster, name), ",")));
-  if (hides_score_lines(job)) launch.command.emplace_back("--set=metrics.print=false");
-  if (job.accepts_changes) launch.command.emplace_back("--resume");
-  return launch;
-}
-
-Launch script_launch(const Job& job, const RunDirectory& run,
-                     const std::vector<std::string>& command, const ClusterSpec& cluster,
-                     const Task& task) {
-  Launch launch{short_name(task), command};
-  launch.environment = script_environment(job, run.launch_file());
-  launch.environment.push_back("TF_CONFIG=" + tf_config_of(cluster, task));
-  launch.is_foreign = true;
-  return launch;
+Options config_of(const Flags& flags) {
+  Options config = load_config(flags);
+  if (!flags.has("listen")) return config;
+  config::assign(config, "network.listen=null");
+  config::assign(
+      config, fmt::format("train.chief_trains={}", flags.integer("workers", 0, kMaxTrainers) != 0));
+  return config;
 }
 
 void tell_result(Console& console, const Summary& summary, const RunDirectory& run) {
@@ -96,37 +81,16 @@ bool prepare_run(worker::ConfiguredTraining& training, const RunDirectory& run, 
   return true;
 }
 
-/// Servers inherit sockets that already listen, so that nobody can take their ports in between, nor
-/// while they restart.
-ExitCode launch(const Flags& flags, const Job& job, const RunDirectory& run, Console& console) {
+ExitCode launch(LocalCluster& cluster, const Flags& flags, const Job& job, const RunDirectory& run,
+                Console& console) {
   catch_stop_signals();
-  prepare_for_traffic();
-  std::vector<Descriptor> sockets;
-  ClusterSpec cluster;
-  for (const auto* tasks : {&job.roles.servers, &job.roles.trainers}) {
-    std::vector<Address> addresses;
-    while (addresses.size() < tasks->size())
-      addresses.push_back(address_of(sockets.emplace_back(listen_on({"127.0.0.1", 0}))));
-    cluster.add_job(tasks->front().job, addresses);
-  }
-  const bool is_script = !flags.command().empty();
-  const std::string config_file = is_script ? run.launch_file() : run.config_file();
-  std::vector<Launch> launches;
-  for (const Task& task : job.roles.servers) {
-    Launch& server = launches.emplace_back(own_launch(job, run, config_file, cluster, task));
-    server.socket = sockets[task.index].get();
-    server.command.push_back(fmt::format("--listen-fd={}", server.socket));
-  }
-  for (const Task& task : job.roles.trainers) {
-    launches.push_back(is_script ? script_launch(job, run, flags.command(), cluster, task)
-                                 : own_launch(job, run, config_file, cluster, task));
-  }
-
+  const std::vector<Launch> launches = cluster.launches(run);
+  if (const auto line = cluster.line_to_paste())
+    console.say("To add a worker, on any machine and at any time:\n  " + *line);
   const FolderGuest guest(run.path());
   guest.is_welcome();
   const Verdict verdict =
-      supervise(launches, short_name(job.roles.chief),
-                {{address_of(sockets.front())}, job.secret()}, max_restarts(flags), console);
+      supervise(launches, {{cluster.first_server()}, job.secret()}, max_restarts(flags), console);
   const auto summary = guest.is_welcome() ? read_summary(run.summary_file()) : std::nullopt;
   if (!verdict.failure.empty()) {
     console.complain(
@@ -149,8 +113,9 @@ ExitCode launch(const Flags& flags, const Job& job, const RunDirectory& run, Con
 
 ExitCode train_script(const Flags& flags) {
   check_program(flags.command().front());
-  auto [job, given] = script_job(size_from_flags(flags), load_config(flags));
+  auto [job, given] = script_job(local_size(flags), config_of(flags));
   job.accepts_changes = flags.has("resume");
+  LocalCluster cluster(flags, job);
   const RunDirectory run = run_directory(job, script_name(flags.command()));
   {
     const auto claim = run.claim({.is_brief = true}, job.settings.network.lease);
@@ -162,20 +127,21 @@ ExitCode train_script(const Flags& flags) {
   }
   Console console;
   console.say(fmt::format("Training with {} and {}.", counted(job.roles.servers.size(), "server"),
-                          counted(job.roles.trainers.size(), "worker")));
+                          counted(cluster.workers(), "worker")));
   console.say("Run directory: " + run.path());
-  return launch(flags, job, run, console);
+  return launch(cluster, flags, job, run, console);
 }
 
 ExitCode train(const Flags& flags) {
   max_restarts(flags);
   if (!flags.command().empty()) return train_script(flags);
-  Options config = load_config(flags);
-  Job planned = local_job(size_from_flags(flags), config, read_cluster(config));
+  Options config = config_of(flags);
+  Job planned = local_job(local_size(flags), config, read_cluster(config));
   planned.accepts_changes = flags.has("resume");
   worker::ConfiguredTraining training(planned, Registries::built_in());
   const Job& job = training.job();
   check_before_launch(training);
+  LocalCluster cluster(flags, job);
 
   Console console;
   const RunDirectory run = run_directory(job, flags.operand());
@@ -183,7 +149,7 @@ ExitCode train(const Flags& flags) {
   console.say(fmt::format("Training {} with {} and {}: {}.",
                           counted(training.layout().size(), "weight"),
                           counted(job.roles.servers.size(), "server"),
-                          counted(job.roles.trainers.size(), "worker"), training.describe()));
+                          counted(cluster.workers(), "worker"), training.describe()));
   console.say("Run directory: " + run.path());
   for (const Task& task : job.roles.trainers) {
     const worker::DeviceChoice choice = training.device_of(task);
@@ -192,19 +158,23 @@ ExitCode train(const Flags& flags) {
           fmt::format("Workers run on the CPU, with {} each.", counted(choice.threads, "thread")));
       break;
     }
+    cluster.give_gpu(choice.gpus.front());
     console.say(fmt::format("{} runs on {} ({}).", short_name(task), worker::describe(choice),
                             kernels::gpu_module().survey().gpus.at(choice.gpus.front()).name));
   }
   if (job.settings.placement.log_device_placement) {
     for (const std::string& line : training.layout().describe()) console.say(line);
   }
-  return launch(flags, job, run, console);
+  return launch(cluster, flags, job, run, console);
 }
 
 }  // namespace
 
 Command train_command() {
   std::vector<Flag> flags = with_size_flags(run_flags());
+  flags.push_back(
+      {"listen", "HOST:PORT",
+       "Also takes workers from `easgd join`; each further server takes the next port"});
   flags.push_back(
       {"max-restarts", "N", "For each process that is killed or crashes; 3 by default"});
   return {

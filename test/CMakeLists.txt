@@ -77,17 +77,18 @@ endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data
                      PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
-foreach(suite keras python torch torch_streams)
+foreach(suite frameworks groups join keras python restart torch torch_streams)
   add_pytest(python.${suite} python processes/test_${suite}.py PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   if(NOT EASGD_PYTHON)
     set_tests_properties(python.${suite} PROPERTIES DISABLED ON)
   endif()
 endforeach()
-set_tests_properties(python.torch python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
-set_tests_properties(python.keras PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(python.restart python.torch python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
+set_tests_properties(python.frameworks python.groups python.join python.keras PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 # The longest go first, so that none is left to run alone at the end.
-set_tests_properties(processes.faults processes.guarantees processes.stopping PROPERTIES COST 100)
+set_tests_properties(processes.faults processes.guarantees processes.stopping python.frameworks
+                     python.groups PROPERTIES COST 100)
 
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)

@@ -4,6 +4,7 @@
 
 #include "cli/children.h"
 #include "cli/manifests/request.h"
+#include "cli/script.h"
 #include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
@@ -14,14 +15,6 @@ namespace {
 constexpr std::string_view kBatchScript =
 #include <job.sbatch.inc>
     ;
-
-/// One word of bash. sbatch refuses a script with a carriage return in it.
-std::string shell_word(const std::string& text) {
-  std::string word = "'";
-  for (const char letter : text)
-    word += letter == '\'' ? R"('\'')" : letter == '\r' ? R"('$'\r'')" : std::string(1, letter);
-  return word + "'";
-}
 
 std::string resource_lines(const ManifestRequest& request, const Flags& flags) {
   std::string lines;

@@ -53,6 +53,15 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+MemoryFile::MemoryFile(std::string_view text) : file_(::memfd_create("easgd", MFD_CLOEXEC)) {
+  if (!file_ || ::write(file_.get(), text.data(), text.size()) != std::ssize(text))
+    throw Error("cannot make a file in memory: " + describe_errno(errno));
+}
+
+std::string MemoryFile::path() const {
+  return fmt::format("/proc/{}/fd/{}", ::getpid(), file_.get());
+}
+
 std::string read_file(const std::string& path, std::size_t max_bytes) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string content;

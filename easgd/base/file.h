@@ -46,6 +46,18 @@ class MappedFile {
   std::string_view bytes_;
 };
 
+/// A file with no place on any disk. Other processes of this user can open it while this lives.
+class MemoryFile {
+ public:
+  /// Throws Error.
+  explicit MemoryFile(std::string_view text = {});
+
+  std::string path() const;
+
+ private:
+  Descriptor file_;
+};
+
 /// Throws InputError if the file cannot be read or is longer than `max_bytes`.
 std::string read_file(const std::string& path, std::size_t max_bytes = std::string::npos);
 

@@ -405,6 +405,7 @@ struct Knock {
 struct Invitation {
   std::uint32_t rank = 0;
   std::string text;  ///< What the launcher has for guests. It is empty if the knock had a rank.
+  std::uint32_t processes = 1;  ///< Of the rank's latest worker.
 };
 
 using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal, Knock, Invitation>;

@@ -232,7 +232,7 @@ void serialize(Archive& archive, Knock& m) {
 
 template <class Archive>
 void serialize(Archive& archive, Invitation& m) {
-  archive(m.rank);
+  archive(m.rank, m.processes);
   numbers(archive, m.text, kMaxInvitationBytes);
 }
 

@@ -29,6 +29,8 @@ class RunDirectory {
   /// Lines on their way to the metrics file.
   std::string inbox() const { return path_ + "/.inbox"; }
   std::string servers_file() const { return path_ + "/servers.json"; }
+  /// Of a job with guests, if the user gave none.
+  std::string secret_file() const { return path_ + "/job.secret"; }
   std::string checkpoints() const { return path_ + "/checkpoints"; }
   std::string log_file(const std::string& task) const { return path_ + "/logs/" + task + ".log"; }
   std::string trace_file(const std::string& task) const {

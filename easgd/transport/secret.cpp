@@ -1,6 +1,8 @@
 #include "easgd/transport/secret.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 #include <zmq.h>
 
 #include <array>
@@ -61,6 +63,16 @@ std::string Secret::generate() {
   std::string digits;
   for (const std::uint8_t byte : key) digits += fmt::format("{:02x}", byte);
   return digits;
+}
+
+void write_secret(const std::string& path) {
+  const std::string line = Secret::generate() + "\n";
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line)) {
+    throw InputError(
+        fmt::format("cannot write {}: {}{}", path, describe_errno(errno),
+                    errno == EEXIST ? "; a job may depend on it, so name another" : ""));
+  }
 }
 
 }  // namespace easgd

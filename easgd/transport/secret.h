@@ -30,4 +30,7 @@ class Secret {
   std::string public_key_;
 };
 
+/// Writes a new secret to a new file that only this user can read. Throws InputError.
+void write_secret(const std::string& path);
+
 }  // namespace easgd

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+import numpy.typing as npt
 import torch
 from torch import nn
 
@@ -33,8 +35,10 @@ def is_sharded(tensor: torch.Tensor) -> bool:
     return hasattr(tensor, "device_mesh")
 
 
-def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
+def bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:
+    """A copy, since memory that NumPy has seen can never be resized."""
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+    return np.asarray(copy.view(-1).view(torch.uint8).numpy())
 
 
 def reshard(model: nn.Module) -> None:
@@ -180,7 +184,7 @@ class Inventory:
     def extras(self) -> Extras:
         tensors = {place.name: place.tensor() for place in self._local}
         buffers = {
-            name: (_TYPE_NAMES[each.dtype], list(each.shape), bytes_of(each).numpy().tobytes())
+            name: (_TYPE_NAMES[each.dtype], list(each.shape), bytes_of(each).tobytes())
             for name, each in tensors.items()
             if each is not None
         }

@@ -58,7 +58,7 @@ def _decode(node: Any, archive: Any) -> Any:
     if kind == "tensor":
         member, dtype, shape = value
         tensor = torch.empty(shape, dtype=getattr(torch, dtype, ""), device="cpu")
-        bytes_of(tensor).numpy()[:] = archive[str(member)]
+        tensor.view(-1).view(torch.uint8).copy_(torch.from_numpy(archive[str(member)]))
         return tensor
     if kind in ("array", "scalar"):
         return archive[str(value)] if kind == "array" else archive[str(value)][()]
@@ -77,7 +77,7 @@ def write(path: Path, state: Any) -> None:
     try:
         with zipfile.ZipFile(partial, "w") as archive:
             for name, array in [("tree", np.frombuffer(tree, np.uint8)), *enumerate(arrays)]:
-                plain = bytes_of(array).numpy() if isinstance(array, torch.Tensor) else array
+                plain = bytes_of(array) if isinstance(array, torch.Tensor) else array
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, plain, allow_pickle=False)
         os.replace(partial, path)

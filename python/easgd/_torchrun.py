@@ -127,6 +127,8 @@ def _store(timeout: float) -> Any:
 
 
 def _claim(job: Job, leader: int, timeout: float) -> None:
+    if "EASGD_PLAN" in os.environ:
+        return
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")
     key = f"easgd/{attempt}/{job.job_name}/{job.task_index}"
     if _store(timeout).compare_set(key, "", str(leader)) != str(leader).encode():

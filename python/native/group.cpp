@@ -28,7 +28,10 @@ Job job_of(const LeadersJob& given, std::uint32_t rank) {
   std::vector<Address> servers;
   for (const std::string& each : given.servers) servers.push_back(Address::parse(each));
   described.cluster.add_job("ps", servers);
-  described.cluster.add_job("worker", std::vector(given.trainers, servers.front()));
+  std::vector<Address> workers;  // Only their number matters.
+  while (workers.size() < given.trainers)
+    workers.push_back({"worker-" + std::to_string(workers.size()), 1});
+  described.cluster.add_job("worker", workers);
   return make_job(config, described);
 }
 

@@ -22,6 +22,16 @@ BIN = Path(os.environ.get("EASGD_BIN", ROOT / "build" / "bin"))
 SYNTHETIC = ROOT / "configs" / "synthetic_cluster.yaml"
 ENDLESS = "--set=train.steps=1e9"
 DEADLINE = 120
+FRAMEWORKS = Path(os.environ.get("FRAMEWORKS_PYTHON", BIN.parent / "frameworks/bin/python"))
+needs_frameworks = pytest.mark.skipif(
+    not FRAMEWORKS.exists(), reason="needs FRAMEWORKS_PYTHON, with PyTorch 2.6 and the frameworks"
+)
+SCRIPTS = Path(__file__).parent / "scripts"
+
+
+def torchrun(processes, *arguments):
+    place = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]
+    return [FRAMEWORKS, "-m", "torch.distributed.run", *place, *arguments]
 
 
 def wait_for(condition):
@@ -112,6 +122,23 @@ class Lab:
         self.started.append(Process(command, self.folder, log, inherited | (env or {}), terminal))
         return self.started[-1]
 
+    def strays(self):
+        """The processes that work in this folder, as torchrun's do in sessions of their own."""
+        found = []
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (folder / "cwd").readlink() == self.folder:
+                    found.append(int(folder.name))
+        return [pid for pid in found if pid != os.getpid()]
+
+    def program(self, *arguments, **options):
+        """Launches a job whose workers follow `--`."""
+        return self.start("easgd", "train", "--run-dir=run", *arguments, **options)
+
+    def notes(self, pattern):
+        """What scripts have left in JSON files, by the files' names."""
+        return [json.loads(path.read_text()) for path in sorted(self.folder.glob(pattern))]
+
     def train(self, *arguments, config=SYNTHETIC, **options):
         return self.start("easgd", "train", config, "--run-dir=run", *arguments, **options)
 
@@ -174,7 +201,7 @@ def lab(tmp_path):
     made = Lab(tmp_path)
     yield made
     for process in made.started:
-        for pid in process.session():
+        for pid in [*process.session(), *made.strays()]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         process.popen.wait()

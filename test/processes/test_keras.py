@@ -1,13 +1,9 @@
 """The Keras callback, on the PyTorch back end."""
 
-import os
-from pathlib import Path
+from conftest import FRAMEWORKS as PYTHON
+from conftest import ROOT, needs_frameworks, tensors
 
-import pytest
-from conftest import BIN, ROOT, tensors
-
-PYTHON = Path(os.environ.get("KERAS_PYTHON", BIN.parent / "keras/bin/python"))
-pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs KERAS_PYTHON, with torch")
+pytestmark = needs_frameworks
 
 STEP_FOR_STEP = """
 import easgd.keras, keras, numpy as np
@@ -53,12 +49,29 @@ for callbacks in ([elastic], []):
     ends.append(model.get_weights())
 for found, expected in zip(*ends, strict=True):
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+try:
+    model.fit(x, x, callbacks=[elastic, keras.callbacks.EarlyStopping(restore_best_weights=True)])
+except easgd.InputError as refusal:
+    print(refusal)
+"""
+
+SEVERAL_STEPS_A_CALL = """
+import easgd.keras, keras
+
+model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+elastic = easgd.keras.ElasticAveraging()
+elastic.set_model(model), elastic.set_params({"steps": 10})
+elastic.on_train_begin(), elastic.on_epoch_begin(0)
+for last in (3, 7, 11):  # As under TensorFlow and JAX, with steps_per_execution=4.
+    elastic.on_train_batch_end(last, {"loss": 1.0})
 """
 
 
 def train(lab, *arguments):
     env = {"KERAS_BACKEND": "torch", "OMP_NUM_THREADS": "1"}
-    lab.start("easgd", "train", "--run-dir=run", *arguments, env=env).finish()
+    return lab.program(*arguments, env=env).finish()
 
 
 def test_it_matches_easgd_written_in_keras_step_for_step(lab):
@@ -74,8 +87,15 @@ def test_two_workers_train_the_example(lab):
 
 
 def test_clocked_rounds_take_fragments_of_a_keras_model(lab):
-    train(lab, "--workers=1", "--set=elastic.fragments=2", "--", PYTHON, "-c", IN_FRAGMENTS)
-    assert lab.summary()["steps"] == 12
+    output = train(
+        lab, "--workers=1", "--set=elastic.fragments=2", "--", PYTHON, "-c", IN_FRAGMENTS
+    )
+    assert lab.summary()["steps"] == 12 and "restore_best_weights would give" in output
+
+
+def test_several_steps_in_one_call_all_count(lab):
+    train(lab, "--workers=1", "--", PYTHON, "-c", SEVERAL_STEPS_A_CALL)
+    assert lab.summary()["steps"] == 10
 
 
 def test_the_muon_recipe_learns(lab):

@@ -3,12 +3,14 @@
 import csv
 import json
 import os
+import re
 import signal
 import sys
+import textwrap
 
 import numpy as np
 import pytest
-from conftest import free_addresses, tensors, wait_for
+from conftest import ROOT, free_addresses, tensors, wait_for
 
 import easgd
 
@@ -44,6 +46,11 @@ def test_the_cluster_and_its_devices():
         ({"period": 3}, "unknown option 'period'"),
         ({"settings": {"elastic.rho": 1}}, "rho"),
         ({"algorithm": "eamsgd"}, "Nesterov"),
+        ({"table_period": 5}, "exchanged whole"),
+        ({"outer_momentum": 7, "algorithm": "diloco"}, "elastic.outer_momentum"),
+        ({"epochs": 1}, "needs the number of samples"),
+        ({"cluster": {"worker": {0: "a:1"}}}, "a list of addresses"),
+        ({"cluster": "a:1"}, "a list of addresses"),
         ({"settings": {"optimizer.clip_norm": 1}}, "the program's own"),
         ({"config": "absent.yaml"}, "absent.yaml"),
     ],
@@ -74,6 +81,46 @@ def test_a_lone_worker_exchanges_by_the_rule_and_resumes(lab):
     arrays = {"x": np.zeros(2), "fixed": np.zeros(1)}
     with easgd.Worker(arrays, registry, run_dir=lab.run_dir, steps=3, **options):
         assert arrays["x"].tolist() == [2, 2] and arrays["fixed"] == 1
+
+
+def test_every_elastic_key_is_a_keyword():
+    manual = (ROOT / "docs/config.md").read_text().split("## `elastic`")[1].split("\n## ")[0]
+    keys = {
+        key
+        for cell in re.findall(r"^\| (`.*?) \|", manual, re.M)
+        for key in re.findall(r"\w+", cell)
+    }
+    assert "moving_rate" in keys and keys <= easgd.JobOptions.__annotations__.keys()
+
+
+def test_each_exchange_is_told_of(lab):
+    x, told = np.zeros(4), []
+    options = {"communication_period": 2, "moving_rate": 0.5, "overlap": False}
+    with easgd.Worker({"x": x}, on_exchange=told.append, run_dir=lab.run_dir, **options) as worker:
+        for _ in range(5):
+            x += 1
+            worker.step()
+    worker.report(**{"eval/loss": 3})
+    assert [(each.number, each.step, each.bytes) for each in told] == [
+        (1, 2, 32),
+        (2, 4, 32),
+        (3, 5, 32),
+    ]
+    assert [each.distance for each in told] == pytest.approx([4, 4, 2])
+    assert all(each.seconds > 0 for each in told) and told[1].stall_seconds > 0
+    assert lab.summary()["eval"]["eval/loss"] == 3
+
+
+def test_a_program_is_planned_and_does_not_train(lab):
+    script = BOWL.replace("moving_rate=0.5", "steps=600") + "    open('trained', 'w')"
+    (lab.folder / "script.py").write_text(textwrap.dedent(script))
+    flags = ["--workers=4", "--ps=2", "--set=elastic.wire=bf16", "--", sys.executable]
+    plan = json.loads(lab.easgd("plan", "--json", *flags, "script.py"))
+    assert (plan["trainers"], plan["steps"], plan["communication_period"]) == (4, 600, 3)
+    assert [each["name"] for each in plan["variables"]] == ["x"] and len(plan["shards"]) == 2
+    assert "each worker makes about 50 exchanges" in lab.easgd("plan", *flags, "script.py")
+    assert "without making an easgd" in lab.easgd("plan", *flags, "-c", "pass", code=1)
+    assert not (lab.folder / "trained").exists()
 
 
 def test_weights_that_diverge_start_again_from_the_center():

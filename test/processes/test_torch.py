@@ -215,6 +215,47 @@ def test_a_list_refuses_what_it_cannot_tell_apart():
             wrapped.load_state_dict(grouped(net).state_dict())
 
 
+def test_stepping_only_the_inner_optimizer_is_refused():
+    net = small_net()
+    with (
+        pytest.raises(easgd.Error, match="has seen no step"),
+        ElasticAverageOptimizer(inner := grouped(net), net),
+    ):
+        train_step(net, inner, 0)
+
+
+def test_a_gans_optimizers_take_turns():
+    """The wrapped one steps between the other's forward and backward passes."""
+    maker, judge = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), nn.Linear(2, 1)
+    other, inner = (torch.optim.Adam(each.parameters()) for each in (maker, judge))
+    options = {"communication_period": 1, "overlap": False}
+    with ElasticAverageOptimizer(inner, nn.ModuleList([maker, judge]), **options) as wrapped:
+        wrapped.register(other)
+        for _ in range(3):
+            fake = maker(torch.eye(2))
+            judge(fake.detach()).sum().backward()
+            wrapped.step()
+            judge(fake).sum().backward()
+            other.step()
+    assert wrapped.exchanges == 3
+
+
+def test_quantizers_masks_and_expanded_buffers_stay_local_and_are_saved(tmp_path):
+    net = nn.Sequential(nn.Linear(2, 3))
+    net.qconfig = torch.ao.quantization.get_default_qat_qconfig("fbgemm")
+    torch.ao.quantization.prepare_qat(net, inplace=True)
+    net.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    net.register_buffer("expanded", torch.ones(1).expand(4))
+    inner = torch.optim.SGD(net.parameters(), 0.1)
+    with ElasticAverageOptimizer(inner, net, run_dir=tmp_path, **BLOCKING) as wrapped:
+        for _ in range(4):
+            net(torch.eye(2)).sum().backward()
+            wrapped.step()
+    saved, own = tensors(tmp_path / "model.safetensors"), net.state_dict()
+    assert set(saved) == {name for name in own if own[name].dtype == torch.float32}
+    assert all(own[name].tolist() == saved[name].tolist() for name in saved)
+
+
 @pytest.mark.skipif("EASGD_SLOW" not in os.environ, reason="takes a minute; set EASGD_SLOW")
 def test_the_example_outlives_a_server(lab):
     example = ROOT / "examples" / "torch_fashion.py"

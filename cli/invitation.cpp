@@ -1,0 +1,38 @@
+#include "cli/invitation.h"
+
+#include <nlohmann/json.hpp>
+
+#include "easgd/error.h"
+
+namespace easgd::cli {
+
+using nlohmann::json;
+
+std::string Invitation::to_text() const {
+  return json{{"config", config},
+              {"port_offsets", port_offsets},
+              {"is_script", is_script},
+              {"chief_trains", chief_trains}}
+      .dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+Invitation Invitation::parse(const std::string& text) {
+  try {
+    const json fields = json::parse(text);
+    return {fields.at("config"), fields.at("port_offsets"), fields.at("is_script"),
+            fields.at("chief_trains")};
+  } catch (const json::exception& failure) {
+    throw InputError(std::string("the job's invitation cannot be read: ") + failure.what());
+  }
+}
+
+std::string open_tf_config(const std::vector<Address>& servers, const Task& task) {
+  const std::string unused = "127.0.0.1:1";  // Only servers are ever dialled.
+  json cluster{{"chief", json::array({unused})}};
+  cluster["worker"][std::to_string(task.job == "worker" ? task.index : 0)] = unused;
+  for (std::size_t index = 0; index < servers.size(); ++index)
+    cluster["ps"][std::to_string(index)] = servers[index].to_string();
+  return json{{"cluster", cluster}, {"task", {{"type", task.job}, {"index", task.index}}}}.dump();
+}
+
+}  // namespace easgd::cli
