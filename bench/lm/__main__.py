@@ -18,6 +18,7 @@ from racing import at_least, at_most, show, verdict
 
 from lm.methods import Run
 from lm.runner import Result, Runner
+from lm.scripts.bench import lines_changed
 
 TUNING_SEED, SEEDS = 1001, (1, 2, 3)
 STEP_SECONDS = 0.07
@@ -195,8 +196,37 @@ class Races:
             at_least(speeds["a kill every 15 s"] / speeds["calm"], "its speed", 0.95),
         ]
 
+    def preemptions(self) -> list[bool]:
+        """One script under each rival, in float32, until as many steps have reached the model."""
+        ours = replace(self.tuned(RECIPE), script="with_easgd", wire="fp32")
+        theirs = replace(self.tuned(TORCHFT), script="with_torchft", step_seconds=STEP_SECONDS)
+        runs = {
+            "easgd, calm": ours,
+            "easgd, five kills, state saved every 5 s": replace(
+                ours, preemptions=5, checkpoint_seconds=5
+            ),
+            "easgd, five kills, no state": replace(ours, preemptions=5),
+            "torchft, calm": theirs,
+            "torchft, five kills": replace(theirs, preemptions=5),
+        }
+        calm, saved, unsaved, *_ = self.show("Held-out loss", runs, loss, "nats").values()
+        self.show("Goodput", runs, lambda each: 100 * each["speed"], "%")
+        lines = {each.script: [float(lines_changed(each.script))] for each in (ours, theirs)}
+        show("Lines changed", lines, "lines", digits=0)
+        return [at_most(each / calm, "the loss of a calm run", 1.01) for each in (saved, unsaved)]
 
-PARTS = ("learning", "scaling", "outer", "waiting", "link", "download", "deaths", "hivemind")
+
+PARTS = (
+    "learning",
+    "scaling",
+    "outer",
+    "waiting",
+    "link",
+    "download",
+    "deaths",
+    "preemptions",
+    "hivemind",
+)
 
 
 def main() -> int:

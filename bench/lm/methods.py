@@ -17,6 +17,8 @@ from torch import nn
 import easgd.torch
 
 PATIENCE = timedelta(minutes=5)
+SECONDS_DOWN = 2
+"""Of a killed process. Under a script, each rival also takes so long to give it up."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Run:
     mbit: float = 0
     delay: float = 0
     kill_seconds: float = 0
+    script: str = ""
+    """One of `lm.scripts`, in place of `trainer.py`."""
+    preemptions: int = 0
+    """Of one worker after another."""
+    checkpoint_seconds: float = 60
     target: float = 0
     """A loss whose time is wanted."""
     seed: int = 1
@@ -75,9 +82,12 @@ def server_hosts(run: Run) -> list[int]:
 def job_config(run: Run, place: Place) -> dict[str, Any]:
     workers = [f"{address}:1" for address in place.addresses[:-1]]
     servers = [f"{place.addresses[host]}:{2222 + i}" for i, host in enumerate(server_hosts(run))]
+    lease = {"lease_seconds": SECONDS_DOWN} if run.script else {}
     return {
         "cluster": {"ps": servers, "chief": ["chief:1"], "worker": workers},
-        "network": {"insecure": True, "shared_memory": False},
+        "network": {"insecure": True, "shared_memory": False, **lease},
+        "checkpoint": {"every_seconds": run.checkpoint_seconds},
+        "train": {"seed": run.seed},
         "run_dir": str(place.folder / "run"),
     }
 
@@ -97,7 +107,14 @@ def ddp(run: Run, place: Place, model: nn.Module, inner: Any, stack: ExitStack) 
 def serve_lighthouse(run: Run) -> None:
     from torchft.coordination import LighthouseServer
 
-    server = LighthouseServer(bind="0.0.0.0:29510", min_replicas=run.workers, quorum_tick_ms=5)
+    quorum = {"min_replicas": run.workers}
+    if run.script:
+        quorum = {
+            "min_replicas": run.workers // 2,
+            "join_timeout_ms": 200,
+            "heartbeat_timeout_ms": 1000 * SECONDS_DOWN,
+        }
+    server = LighthouseServer(bind="0.0.0.0:29510", quorum_tick_ms=5, **quorum)
     while server:
         time.sleep(60)
 
@@ -192,11 +209,9 @@ def ours(run: Run, place: Place, model: nn.Module, inner: Any, stack: ExitStack)
         wire=run.wire,
         steps=run.steps,
         batch_size=byte_lm.BATCH,
-        settings={
-            "elastic.outer_learning_rate": run.outer_rate,
-            "elastic.outer_momentum": run.outer_momentum,
-            "elastic.fragments": run.fragments,
-        },
+        outer_learning_rate=run.outer_rate,
+        outer_momentum=run.outer_momentum,
+        fragments=run.fragments,
     )
     stack.enter_context(optimizer)
     return Member(

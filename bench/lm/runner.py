@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import signal
@@ -21,11 +22,12 @@ import byte_lm
 import torch
 
 from lm import methods, network, trainer
-from lm.methods import Place, Run
+from lm.methods import SECONDS_DOWN, Place, Run
+from lm.scripts import bench
 
 FORK = multiprocessing.get_context("fork")
 """Children inherit PyTorch and the text, which would take each of them seconds to load."""
-SECONDS_DOWN = 2
+SECONDS_BETWEEN_PREEMPTIONS = 9
 LONGEST_RUN = 900
 
 
@@ -119,7 +121,7 @@ class Runner:
             job, _, index = name.partition("-")
             place = Place(int(index), addresses, folder) if job == "worker" else chiefs
             work: Callable[[], object] = partial(
-                trainer.train, run, place, self._rows, life, barrier.wait
+                (bench if run.script else trainer).train, run, place, self._rows, life, barrier.wait
             )
             host = -1 if place.rank is None else place.rank
             if job == "ps":
@@ -137,6 +139,10 @@ class Runner:
             (folder / "job.json").write_text(json.dumps(methods.job_config(run, chiefs)))
             others = ["chief", *(f"ps-{i}" for i in range(len(methods.server_hosts(run))))]
         victims = itertools.cycle(["worker-0", f"ps-{run.seed % 2}", "chief"])
+        interval, most_kills = run.kill_seconds, math.inf
+        if run.preemptions:
+            victims = itertools.cycle(workers)
+            interval, most_kills = SECONDS_BETWEEN_PREEMPTIONS, run.preemptions
         began_at = time.monotonic()
         try:
             for name in others + workers:
@@ -146,15 +152,22 @@ class Runner:
             while any(processes.by_name[name].is_alive() for name in awaited):
                 time.sleep(0.1)
                 processes.check()
+                # A replica that has missed torchft's last quorum would wait for another.
+                if run.script == "with_torchft" and not all(
+                    each.is_alive() for each in processes.by_name.values()
+                ):
+                    time.sleep(1)
+                    break
                 seconds = time.monotonic() - began_at
                 if seconds > LONGEST_RUN:
                     raise TimeoutError(f"{run} has not ended")
-                if run.kill_seconds and seconds > (kills + 1) * run.kill_seconds:
+                if interval and kills < most_kills and seconds > (kills + 1) * interval:
                     kills += 1
                     processes.kill(victim := next(victims))
                     time.sleep(SECONDS_DOWN)
                     start(victim, kills)
-            processes.check()
+            else:
+                processes.check()
         finally:
             for name in list(processes.by_name):
                 processes.kill(name)

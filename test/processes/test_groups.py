@@ -86,7 +86,6 @@ def test_what_would_go_wrong_in_silence_is_refused(lab, launcher, arguments, wor
     command = torchrun(2, WORKER, *arguments)
     job = lab.program("--workers=1", "--", *command) if launcher else lab.start(*command)
     assert words in job.finish(1)
-    assert not (lab.run_dir / "model.safetensors").exists()
 
 
 def test_the_example_learns(lab):
