@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from racing import at_least, at_most, show, verdict
 
@@ -113,7 +114,8 @@ class Races:
         ]
 
     def hivemind(self) -> list[bool]:
-        runs = {rival: self.tuned(rival) for rival in (HIVEMIND, RECIPE)}
+        """It is apart from `learning`, since it takes several times as long."""
+        runs = {HIVEMIND: self.tuned(HIVEMIND)}
         self.show("Held-out loss", runs, loss, "nats")
         self.show("A worker's traffic, both ways", runs, mebibytes, "MiB")
         return []
@@ -198,8 +200,16 @@ class Races:
 
     def preemptions(self) -> list[bool]:
         """One script under each rival, in float32, until as many steps have reached the model."""
-        ours = replace(self.tuned(RECIPE), script="with_easgd", wire="fp32")
-        theirs = replace(self.tuned(TORCHFT), script="with_torchft", step_seconds=STEP_SECONDS)
+        small: dict[str, Any] = {
+            "workers": 4,
+            "steps": 3200,
+            "wire": "fp32",
+            "step_seconds": STEP_SECONDS,
+        }
+        ours, theirs = (
+            self.best([replace(each, script=script, **small) for each in CANDIDATES[rival]], loss)
+            for rival, script in ((RECIPE, "with_easgd"), (TORCHFT, "with_torchft"))
+        )
         runs = {
             "easgd, calm": ours,
             "easgd, five kills, state saved every 5 s": replace(

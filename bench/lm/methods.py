@@ -111,7 +111,7 @@ def serve_lighthouse(run: Run) -> None:
     if run.script:
         quorum = {
             "min_replicas": run.workers // 2,
-            "join_timeout_ms": 200,
+            "join_timeout_ms": 5000,  # With less than a round, a late replica never catches up.
             "heartbeat_timeout_ms": 1000 * SECONDS_DOWN,
         }
     server = LighthouseServer(bind="0.0.0.0:29510", quorum_tick_ms=5, **quorum)

@@ -152,12 +152,6 @@ class Runner:
             while any(processes.by_name[name].is_alive() for name in awaited):
                 time.sleep(0.1)
                 processes.check()
-                # A replica that has missed torchft's last quorum would wait for another.
-                if run.script == "with_torchft" and not all(
-                    each.is_alive() for each in processes.by_name.values()
-                ):
-                    time.sleep(1)
-                    break
                 seconds = time.monotonic() - began_at
                 if seconds > LONGEST_RUN:
                     raise TimeoutError(f"{run} has not ended")
@@ -166,8 +160,7 @@ class Runner:
                     processes.kill(victim := next(victims))
                     time.sleep(SECONDS_DOWN)
                     start(victim, kills)
-            else:
-                processes.check()
+            processes.check()
         finally:
             for name in list(processes.by_name):
                 processes.kill(name)
