@@ -86,7 +86,6 @@ std::vector<Launch> LocalCluster::launches(const RunDirectory& run) {
     Launch& server = all.emplace_back(own_launch(run, task));
     server.socket = (reception_ ? reception_->sockets() : sockets_)[task.index].get();
     server.command.push_back(fmt::format("--listen-fd={}", server.socket));
-    server.is_awaited = reception_.has_value();  // Guests may still be taking the last center.
   }
   if (reception_) {
     reception_->provide_secret(run);

@@ -141,7 +141,7 @@ class Runner:
         victims = itertools.cycle(["worker-0", f"ps-{run.seed % 2}", "chief"])
         interval, most_kills = run.kill_seconds, math.inf
         if run.preemptions:
-            victims = itertools.cycle(workers)
+            victims = itertools.cycle(workers[:-1])  # The last one keeps the time.
             interval, most_kills = SECONDS_BETWEEN_PREEMPTIONS, run.preemptions
         began_at = time.monotonic()
         try:

@@ -46,10 +46,10 @@ def adapt_to(worker: TorchWorker) -> None:
     if accelerate.PartialState._shared_state:
         worker._reseed()
         for accelerator in instances_of(accelerate.Accelerator):
-            _reseed_loaders(worker, accelerator._dataloaders)
+            reseed_loaders(worker, accelerator._dataloaders)
 
 
-def _reseed_loaders(worker: TorchWorker, loaders: list[Any]) -> None:
+def reseed_loaders(worker: TorchWorker, loaders: list[Any]) -> None:
     """Those with a seed of their own."""
     if worker.rank == 0 and not worker._is_late:
         return
@@ -81,19 +81,24 @@ def _prepare(worker: TorchWorker, accelerator: Any, call: Callable[[], Any]) -> 
     prepared = call()
     if not worker._has_updated:
         worker._reseed()
-        _reseed_loaders(worker, accelerator._dataloaders[known:])
+        reseed_loaders(worker, accelerator._dataloaders[known:])
     return prepared
 
 
 def _save(worker: TorchWorker, _accelerator: Any, call: Callable[[], Any]) -> Any:
-    with worker._holding_center():
+    with worker._saving_center():
         return call()
+
+
+def _save_state(worker: TorchWorker, accelerator: Any, call: Callable[[], Any]) -> Any:
+    """Other workers would write only their generators' state, over the first's."""
+    return _save(worker, accelerator, call) if worker.rank == 0 else None
 
 
 def _load(worker: TorchWorker, accelerator: Any, call: Callable[[], Any]) -> Any:
-    if not worker.running:
+    if worker._code is not None:
         return call()
-    if worker.job_steps == 0 and not worker._is_late:
+    if worker.running and worker.job_steps == 0 and not worker._is_late:
         raise InputError(
             "the job has already taken this model's weights as its first center; to start it "
             "from a checkpoint, call load_state() before making the ElasticAverageOptimizer"
@@ -105,7 +110,7 @@ def _load(worker: TorchWorker, accelerator: Any, call: Callable[[], Any]) -> Any
         put_back()
     warn("load_state() has loaded all but the weights, which come from the job's center")
     worker._reseed()
-    _reseed_loaders(worker, accelerator._dataloaders)
+    reseed_loaders(worker, accelerator._dataloaders)
     return result
 
 
@@ -127,6 +132,6 @@ def _patch(accelerate: Any) -> None:
     accelerate.PartialState.is_main_process = property(is_main_process)
     accelerate.optimizer.AcceleratedOptimizer.__getattr__ = _forwarded
     _around(accelerate.Accelerator, "prepare", _prepare)
-    _around(accelerate.Accelerator, "save_state", _save)
+    _around(accelerate.Accelerator, "save_state", _save_state)
     _around(accelerate.Accelerator, "save_model", _save)
     _around(accelerate.Accelerator, "load_state", _load)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,9 @@ _LOADER_SETTINGS = (
 )
 
 
+_finished_runs: set[str] = set()
+
+
 def cannot_lease(reason: str) -> InputError:
     return InputError(
         f"the job cannot deal out this data, since {reason}; pass lease_data=False, and give each "
@@ -53,7 +57,7 @@ class Loop:
     loader: DataLoader[Any] | None
     """Whose data set the job is to deal out, if it is."""
     is_resumed: bool
-    """From a checkpoint of the framework's."""
+    """Whether the framework goes on from earlier steps."""
 
 
 class _Endless:
@@ -86,9 +90,15 @@ class FrameworkWorker(TorchWorker):
                 each.register_step_post_hook(lambda *_: self._end_update()),
             )
         ]
+        if not self.running and self.role.run_dir in _finished_runs:
+            self.finish()
+            raise InputError(
+                f"this process has already met the budget of the job in {self.role.run_dir}, so "
+                "nothing would be trained; give a further stage a larger budget or its own run_dir"
+            )
         if loop.is_resumed and self.running and not self._is_late and self.job_steps == 0:
             warn(
-                "the job is new, so it starts from the weights of the framework's checkpoint, but "
+                "the job is new, so it starts from the weights that the framework has, but "
                 "with its whole budget, schedule and data; resume in the same run_dir to go on"
             )
         self._reseed()
@@ -117,12 +127,14 @@ class FrameworkWorker(TorchWorker):
         self.leased = iter(())
         has_finished = self._has_last_center
         self.finish()
+        if self.role.run_dir:
+            _finished_runs.add(self.role.run_dir)
         if has_finished:  # The framework may have stepped since.
             self.load_center(self._model)
 
     def follow_progress(self, scheduler: Any, length: float, step: Callable[[], object]) -> None:
         """Steps a scheduler that takes `length` steps over the whole job."""
-        target = int(self.progress * length + 1e-6)
+        target = min(int(self.progress * length + 1e-6), math.ceil(length) - 1)
         if isinstance(scheduler, torch.optim.lr_scheduler.LambdaLR):
             scheduler.last_epoch = target - 1
         with warnings.catch_warnings():
@@ -169,10 +181,3 @@ class FrameworkCallback:
             raise InputError("use the callback or an ElasticAverageOptimizer, not both")
         self._worker = FrameworkWorker(loop, self._options, self._trades_frozen)
         return self._worker
-
-    def _with_center(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        def on_center(*arguments: Any, **keywords: Any) -> Any:
-            with self.worker._holding_center():
-                return call(*arguments, **keywords)
-
-        return on_center

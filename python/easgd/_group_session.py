@@ -124,7 +124,7 @@ class GroupSession:
         self._link_failure: tuple[str, int] | None = None
         self._spare: Arena | None = None
         self._reports: list[Any] = []
-        self._is_out_of_step = False
+        self._is_out_of_step = self._is_alone = False
         self._signals: _native.StopSignals | None = None
         # KeyboardInterrupt would reach each rank at another line. The loop ends by `running`.
         self._quiets_interrupts = (
@@ -163,7 +163,19 @@ class GroupSession:
         path: bytes | None = self._call("state_file")
         return path
 
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Inside it a leader that has the only share pulls the center without the followers."""
+        was_alone, self._is_alone = self._is_alone, True
+        try:
+            yield
+        finally:
+            self._is_alone = was_alone
+
     def pull_center(self, arena: Arena, /) -> None:
+        if self._is_alone:
+            self._native.pull_center(arena)
+            return
         self._spare = arena
         try:
             self._call("pull_center", arena)

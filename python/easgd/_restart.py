@@ -1,10 +1,9 @@
-"""Keeps the optimizer's state, and that of registered objects, for a worker that comes back."""
+"""Keeps the optimizer's state for a worker that comes back."""
 
 from __future__ import annotations
 
 import os
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,8 @@ import torch
 from easgd import _saved_state
 from easgd._entries import Entry, is_sharded
 from easgd._group import Group
-from easgd._native import InputError, warn
-
-_SECONDS_BETWEEN_SAVES = 1
-_SHARE_OF_TIME = 0.01
-"""Both are for registered objects, which are saved more often than the optimizer."""
+from easgd._native import warn
+from easgd._registered import Registered
 
 
 def _is_plain(value: Any) -> bool:
@@ -34,7 +30,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 class Restart:
-    """In a group, only `register` and `save_objects_if_due` may be called on one rank alone."""
+    """In a group, every rank must call `save` and `restore`."""
 
     def __init__(
         self,
@@ -50,27 +46,24 @@ class Restart:
         self._is_sharded = any(map(is_sharded, self._parameters.values()))
         self._starting_empty = [each for each in optimizers if not each.state]
         self._first_settings = self._settings()
-        self._objects: dict[str, Any] = {}
-        self._saved_objects: dict[str, Any] = {}
-        self._next_save = 0.0
-        self._warned: set[str] = set()
+        self.registered = Registered()
+        self._has_warned = False
         self._may_restore = True
         self.path: bytes | None = None
         """As the C++ client names the optimizer's file. Ours lie beside it."""
         self.is_back = False
         """Whether the run had taken steps when this process joined."""
         self.was_reset = False
-        self.has_restored_scheduler = False
 
-    def _file(self, kind: str) -> Path:
+    def _file(self, suffix: str = ".npz") -> Path:
         assert self.path
         rank = f".{self._rank}" if self._rank else ""
-        return Path(os.fsdecode(self.path)).with_suffix(f"{rank}{kind}.npz")
+        return Path(os.fsdecode(self.path)).with_suffix(rank + suffix)
 
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            warn(text)
+    def note_joined(self, path: bytes | None, job_steps: int) -> None:
+        self.path = path
+        if path:
+            self.registered.open(self._file(".objects"), job_steps, self.is_back)
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for each in self._optimizers for group in each.param_groups]
@@ -121,11 +114,13 @@ class Restart:
 
     def save(self, path: bytes) -> None:
         self.path, self._may_restore = path, False
-        self._save_objects()
         stamp = secrets.token_hex(8)
-        if self._group:
-            stamp = self._group.share(stamp)
-        if self._rank > 0 and not self._is_sharded:
+        self.save_alone(self._group.share(stamp) if self._group else stamp)
+
+    def save_alone(self, stamp: str) -> None:
+        """The shards' files are used only if all have the same stamp."""
+        self.registered.save()
+        if not self.path or (self._rank > 0 and not self._is_sharded):
             return
         try:
             state = {
@@ -135,24 +130,25 @@ class Restart:
                 "settings": self._settings(),
                 "states": self._states(),
             }
-            _saved_state.write(self._file(""), state)
+            _saved_state.write(self._file(), state)
         except (OSError, TypeError) as failure:
-            self._warn_once(f"cannot save the optimizer's state: {failure}")
+            if not self._has_warned:
+                warn(f"cannot save the optimizer's state: {failure}")
+            self._has_warned = True
 
-    def _read(self, kind: str, what: str) -> Any:
+    def _read(self) -> Any:
         try:
-            return _saved_state.read(self._file(kind)) if self._file(kind).exists() else None
+            return _saved_state.read(self._file()) if self._file().exists() else None
         except _saved_state.READ_FAILURES as failure:
-            warn(f"cannot use {what} in {self._file(kind)}: {failure}")
+            warn(f"cannot use the optimizer's state in {self._file()}: {failure}")
             return None
 
     def restore(self, path: bytes) -> None:
         if not self._may_restore:
             return
         self.path, self.is_back, self._may_restore = path, True, False
-        self._saved_objects = self._read(".objects", "the registered objects' state") or {}
         reads = self._rank == 0 or self._is_sharded
-        saved = self._read("", "the optimizer's state") if reads else None
+        saved = self._read() if reads else None
         for key, value in self._identity().items():
             if saved and saved["identity"].get(key) != value:
                 warn(f"the saved optimizer's state is not used, since the {key} changed")
@@ -216,52 +212,3 @@ class Restart:
                 for value in state.values():
                     if isinstance(value, torch.Tensor):
                         value.zero_()
-
-    def register(self, name: str | None, stateful: Any) -> None:
-        kind = type(stateful).__name__
-        if not all(hasattr(stateful, each) for each in ("state_dict", "load_state_dict")):
-            raise TypeError(f"a {kind} has no state_dict() and load_state_dict() to keep it by")
-        if name is None:
-            name = f"{kind} {sum(each.startswith(kind + ' ') for each in self._objects)}"
-        if name in self._objects:
-            raise InputError(f"{name} is registered already")
-        try:
-            _saved_state.encode(stateful.state_dict(), [])
-        except TypeError as failure:
-            raise InputError(f"the state of that {kind} cannot be saved: {failure}") from None
-        self._objects[name] = stateful
-        if saved := self._saved_objects.pop(name, None):
-            stateful.load_state_dict(saved["state"])
-            # Most schedulers go on from the groups' rates, and loading one does not set those.
-            for group, rate in zip(self._groups_of(stateful), saved["rates"], strict=False):
-                self.has_restored_scheduler = True
-                if isinstance(group["lr"], torch.Tensor):
-                    group["lr"].fill_(rate)
-                else:
-                    group["lr"] = rate
-
-    @staticmethod
-    def _groups_of(scheduler: Any) -> list[dict[str, Any]]:
-        return list(getattr(getattr(scheduler, "optimizer", None), "param_groups", ()))
-
-    def save_objects_if_due(self) -> None:
-        if self._objects and self.path and time.monotonic() >= self._next_save:
-            self._save_objects()
-
-    def _save_objects(self) -> None:
-        if not self._objects:
-            return
-        began = time.monotonic()
-        states = {
-            name: {
-                "state": each.state_dict(),
-                "rates": [float(group["lr"]) for group in self._groups_of(each)],
-            }
-            for name, each in self._objects.items()
-        }
-        try:
-            _saved_state.write(self._file(".objects"), self._saved_objects | states)
-        except (OSError, TypeError) as failure:
-            self._warn_once(f"cannot save the registered objects' state: {failure}")
-        now = time.monotonic()
-        self._next_save = now + max(_SECONDS_BETWEEN_SAVES, (now - began) / _SHARE_OF_TIME)

@@ -72,7 +72,7 @@ def write(path: Path, state: Any) -> None:
     """The file is replaced whole, or not at all. One tensor at a time comes to the host."""
     arrays: list[Any] = []
     tree = json.dumps({"format": FORMAT, "state": encode(state, arrays)}).encode()
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
         with zipfile.ZipFile(partial, "w") as archive:

@@ -50,7 +50,7 @@ class TensorReplica(Replica):
         self._rank = group.rank if group else 0
         if not any(self.entries[index].parameter is not None for index in self.unfrozen):
             raise InputError("the model has no parameter that requires a gradient")
-        self.is_sharded = bool(group) and any(is_sharded(each.tensor()) for each in self.entries)
+        self.is_sharded = any(is_sharded(each.tensor()) for each in self.entries)
         self._late_losses: dict[torch.device, _cuda.LateLosses] = {}
         self._packer: _packing.ChangePacker | None = None
         self._host_words = torch.zeros(0)
@@ -174,6 +174,15 @@ class TensorReplica(Replica):
     def _reshard(self) -> None:
         if self.is_sharded:
             reshard(self._model)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Inside it the leader of a model that is not sharded writes only to its own copy."""
+        group, self._group = self._group, None
+        try:
+            yield
+        finally:
+            self._group = group
 
     @contextmanager
     def _all_with_leader(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import random
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -19,12 +19,12 @@ from torch import nn
 from easgd import _native, _options
 from easgd._entries import Inventory
 from easgd._group import Group, ranks_sharing
-from easgd._group_session import connect_group
+from easgd._group_session import GroupSession, connect_group
 from easgd._native import Error, InputError
 from easgd._options import JobOptions
 from easgd._restart import Restart
 from easgd._sampler import LeasedBatches
-from easgd._session import connect_alone
+from easgd._session import JobEnded, connect_alone
 from easgd._tensors import TensorReplica
 from easgd._warm_up import WarmUp
 from easgd._worker import EmbeddedWorker
@@ -40,9 +40,14 @@ def _finish_before_groups_are_destroyed() -> None:
 
     @functools.wraps(plain)
     def destroy_process_group(group: Any = None) -> None:
-        for worker in list(_group_workers) if group in (None, dist.group.WORLD) else ():
-            worker._end_because(sys.exc_info()[1] or SystemExit())
+        failure, ends_all = sys.exc_info()[1], group in (None, dist.group.WORLD)
+        workers = [each for each in _group_workers if ends_all and each._code is None]
+        for worker in workers:
+            worker._end_because(failure or SystemExit())
         plain(group)
+        for worker in workers:
+            if worker._code and not failure:
+                raise JobEnded(worker._code)
 
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("destroy_process_group") is plain:
@@ -80,8 +85,9 @@ class TorchWorker(EmbeddedWorker):
         else:
             connection = connect_alone(self._tensors, options, self._samples)
         EmbeddedWorker.__init__(self, self._tensors, options, connection)
+        self._others_steps = self.job_steps - self.steps
         if self._running:
-            self._restart.path = self._session.state_file()
+            self._restart.note_joined(self._session.state_file(), self.job_steps)
 
     def _join_group(self, given: Any, options: JobOptions) -> Group | None:
         if not (ranks := ranks_sharing(self._model, given)):
@@ -124,7 +130,7 @@ class TorchWorker(EmbeddedWorker):
         Objects without a name are known by their type and their order.
         """
         for name, each in [*((None, each) for each in objects), *named.items()]:
-            self._restart.register(name, each)
+            self._restart.registered.add(name, each)
 
     def batch_sampler(self, batches_per_step: int = 1) -> LeasedBatches:
         """This worker's share of the `samples`, for `DataLoader(dataset, batch_sampler=...)`.
@@ -163,7 +169,9 @@ class TorchWorker(EmbeddedWorker):
         self._tensors.check_unmoved()
         if not self._has_updated:
             self._check_first_step()
-        self._restart.save_objects_if_due()
+        if self._restart.registered.is_due():
+            # The job's count lags by a heartbeat.
+            self._restart.registered.save(max(self.job_steps, self._others_steps + self.steps))
         if (not self._has_updated or self._restart.was_reset) and self._is_late:
             usual_steps = self.job_steps / (self.role.workers or self.rank + 1)
             self._warm_up = WarmUp(self._restart.without_state(), usual_steps)
@@ -208,6 +216,8 @@ class TorchWorker(EmbeddedWorker):
         if not self._group or is_orderly or self._code is not None:
             return super()._end_because(failure)
         was_stopped = _native.stop_requested()
+        if was_stopped and self._has_updated:
+            self._restart.save_alone(f"stopped after {self.steps} steps")
         self._abandon(failure)  # The other ranks may be anywhere.
         if was_stopped:
             self._code = 143
@@ -249,6 +259,17 @@ class TorchWorker(EmbeddedWorker):
         else:
             with self.center():
                 yield
+
+    @contextmanager
+    def _saving_center(self) -> Iterator[None]:
+        """Like `_holding_center`. Under DDP only the first rank saves, and may be alone in this."""
+        with ExitStack() as stack:
+            if isinstance(self._session, GroupSession) and not self._tensors.is_sharded:
+                stack.enter_context(self._session.alone())
+                stack.enter_context(self._tensors.alone())
+            if self.group_rank == 0 or self._tensors.is_sharded:
+                stack.enter_context(self._holding_center())
+            yield
 
     def _check_holds_replica(self) -> None:
         if self._shows_center:

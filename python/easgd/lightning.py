@@ -72,6 +72,7 @@ class ElasticAveraging(FrameworkCallback, pl.Callback):
         if stage != "fit":
             return
         self._worker = None
+        self._unapplied_batches = 0
         self._validating = contextlib.ExitStack()
         steps, epochs = budget_in(self._options)
         if steps or epochs:  # Before the module makes its schedules from them.
@@ -91,7 +92,7 @@ class ElasticAveraging(FrameworkCallback, pl.Callback):
                 batch_size and batch_size * batches * trainer.world_size,
                 batches,
                 loader,
-                is_resumed=trainer.ckpt_path is not None,
+                is_resumed=trainer.global_step > 0,
             )
         )
         if loader is not None:
@@ -100,7 +101,7 @@ class ElasticAveraging(FrameworkCallback, pl.Callback):
         if getattr(trainer.precision_plugin, "scaler", None) is not None:
             worker.register(scaler=trainer.precision_plugin.scaler)
         vars(trainer).pop("save_checkpoint", None)
-        trainer.save_checkpoint = self._with_center(trainer.save_checkpoint)
+        trainer.save_checkpoint = worker._saving_center()(trainer.save_checkpoint)
         self._take_over_schedulers(trainer, module)
         self._steer(trainer, module)
 
@@ -136,8 +137,11 @@ class ElasticAveraging(FrameworkCallback, pl.Callback):
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if loss is not None and self.worker.running:
             self.worker.record_loss(loss * trainer.accumulate_grad_batches)
-        self.worker.count_batches(1)
-        self._steer(trainer, module)
+        self._unapplied_batches += 1
+        if not trainer.fit_loop._should_accumulate():
+            self.worker.count_batches(self._unapplied_batches)
+            self._unapplied_batches = 0
+            self._steer(trainer, module)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if (

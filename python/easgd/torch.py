@@ -96,7 +96,9 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
     def _check_first_step(self) -> None:
         super()._check_first_step()
         schedules = "initial_lr" in self.param_groups[0] and not self._follows_progress
-        starts_over = schedules and self._is_late and not self._restart.has_restored_scheduler
+        starts_over = (
+            schedules and self._is_late and not self._restart.registered.has_restored_scheduler
+        )
         if starts_over and self.group_rank == 0:
             _native.warn(
                 "this worker joins a job that is under way, and a schedule that counts its steps "

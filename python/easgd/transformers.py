@@ -13,7 +13,7 @@ import torch
 import transformers
 from torch.utils.data import IterableDataset, RandomSampler, SequentialSampler
 
-from easgd._accelerate import unprepared
+from easgd._accelerate import reseed_loaders, unprepared
 from easgd._framework import FrameworkCallback, Loop, budget_in, cannot_lease
 from easgd._native import InputError
 from easgd._owners import instances_of
@@ -44,6 +44,19 @@ class _OutputLock:
             return call(*arguments, **keywords)
         finally:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, 1)
+
+
+class _HeldSchedule:
+    """What the Trainer has in the place of a scheduler that follows the job."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self.scheduler = scheduler
+
+    def step(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.scheduler, name)
 
 
 class ElasticAveraging(FrameworkCallback, transformers.TrainerCallback):
@@ -116,9 +129,12 @@ class ElasticAveraging(FrameworkCallback, transformers.TrainerCallback):
             )
         )
         self._losses: list[torch.Tensor] = []
-        self._counts_steps = not hasattr(trainer.lr_scheduler, "patience")
-        if not self._counts_steps:
+        if not self._leases_data:
+            reseed_loaders(worker, [train_dataloader])
+        if hasattr(trainer.lr_scheduler, "patience"):  # It watches a metric.
             worker.register(scheduler=trainer.lr_scheduler)
+        elif not isinstance(trainer.lr_scheduler, _HeldSchedule):
+            trainer.lr_scheduler = _HeldSchedule(trainer.lr_scheduler)
         if trainer.accelerator.scaler is not None:
             worker.register(scaler=trainer.accelerator.scaler)
         self._take_over(trainer)
@@ -142,17 +158,17 @@ class ElasticAveraging(FrameworkCallback, transformers.TrainerCallback):
         if self._leases_data:
             trainer.get_batch_samples = lambda _own, *rest: get_batches(worker.leased, *rest)
         trainer.training_step = noted_training_step
-        trainer.evaluate = self._with_center(trainer.evaluate)
+        trainer.evaluate = worker._holding_center()(trainer.evaluate)
         save_model = trainer.save_model
         if worker.group_rank == 0:
             save_model = functools.partial(lock.in_turn, save_model)
-        trainer.save_model = self._with_center(save_model)
+        trainer.save_model = worker._saving_center()(save_model)
         trainer._save_checkpoint = save_if_keeper
 
     def _follow_progress(self, state: Any) -> None:
-        scheduler = self._trainer.lr_scheduler
-        if self._counts_steps and self.worker.running:
-            self.worker.follow_progress(scheduler, state.max_steps, scheduler.step)
+        held = self._trainer.lr_scheduler
+        if isinstance(held, _HeldSchedule) and self.worker.running:
+            self.worker.follow_progress(held.scheduler, state.max_steps, held.scheduler.step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         worker, losses, self._losses = self.worker, self._losses, []
@@ -175,4 +191,6 @@ class ElasticAveraging(FrameworkCallback, transformers.TrainerCallback):
             self._worker.report_scores(scores, ["eval_"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if isinstance(held := self._trainer.lr_scheduler, _HeldSchedule):
+            self._trainer.lr_scheduler = held.scheduler
         self.worker.conclude()

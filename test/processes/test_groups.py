@@ -66,6 +66,11 @@ def test_a_ranks_death_fails_its_group_alone(lab, victim):
     assert [note["had_state"] for note in check_one_result(lab, 5)] == 3 * [True] + 2 * [False]
 
 
+def test_a_stop_signal_to_one_rank_stops_its_group_with_that_code(lab):
+    job = lab.start(*torchrun(2, WORKER, "ddp", "no-finish", "stop"))
+    assert "exitcode: 143" in job.finish(1) and lab.summary()["status"] == "interrupted"
+
+
 def test_ctrl_c_stops_a_group_and_saves(lab):
     job = lab.program("--workers=1", "--set=train.epochs=1e6", "--", *torchrun(2, WORKER, "fsdp"))
     wait_for(lambda: lab.checkpoints())

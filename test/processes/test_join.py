@@ -143,6 +143,7 @@ def test_what_cannot_take_guests_is_refused(lab):
     assert "number of workers" in lab.train(listen, "--set=elastic.moving_rate=paper").finish(2)
     assert "write host:port" in lab.train("--listen=2222").finish(2)
     assert not lab.run_dir.exists()
+    assert "ended without training" in lab.program(listen, "--", "true").finish(1)
     (address,) = free_addresses(1)
     patience = "--set=network={timeout_seconds: 1, lease_seconds: 1}"
     assert "no job answers" in lab.easgd("join", address, patience, code=200)

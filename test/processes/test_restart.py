@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+import sys
 from collections import Counter
 
 import numpy as np
@@ -142,6 +143,30 @@ def test_a_killed_worker_comes_back_whole(lab):
     """
     settings = ["--set=checkpoint.every_steps=20", "--set=network.lease_seconds=2"]
     assert "back True True" in lab.script(script, *settings).finish()
+
+
+def test_registered_objects_go_back_with_a_job_that_dies_whole(lab):
+    script = f"""if True:
+        import os, sys, time
+        sys.path.append({str(ROOT / "test/processes")!r})
+        from test_restart import *
+        easgd._registered._SECONDS_BETWEEN_SAVES, easgd._registered._SHARE_OF_TIME = 0, 1
+        net = small_net()
+        options = {{"steps": int(sys.argv[1]), "run_dir": "run"}}
+        wrapped = ElasticAverageOptimizer(torch.optim.SGD(net.parameters(), 0.1), net, **options)
+        wrapped.register(counting := Counting())
+        print("starts at", counting.count)
+        while wrapped.running:
+            take_step(net, wrapped)
+            counting.count += 1
+            if counting.count > 10 and wrapped.job_steps > 30 and sys.argv[2:]:
+                os._exit(9)
+            time.sleep(0.02)
+    """
+    lab.start(sys.executable, "-c", script, 10).finish()
+    lab.start(sys.executable, "-c", script, 10_000, "dies").finish(9)
+    output = lab.start(sys.executable, "-c", script, 11).finish()
+    assert "starts at 10\n" in output
 
 
 def test_any_plain_state_is_read_back_as_it_was(tmp_path):

@@ -56,10 +56,15 @@ for step, batch in enumerate(DataLoader(range(SAMPLES), batch_sampler=optimizer.
     if f"kill-{place}" in faults and step == 30 and not Path(f"killed-{place}").exists():
         Path(f"killed-{place}").touch()
         os.kill(os.getpid(), signal.SIGKILL)
+    if "stop" in faults and step == 30 and optimizer.group_rank == 1:
+        os.kill(os.getpid(), signal.SIGTERM)
     if "wait" in faults and not list(Path().glob("back-*")):
         time.sleep(0.2)
     if note["had_state"]:
         Path(f"back-{place}").touch()
+if "no-finish" in faults:
+    dist.destroy_process_group()
+    sys.exit()
 optimizer.finish()
 note["outputs"] = model(torch.eye(5)).flatten().tolist()
 Path(f"note-{place}.json").write_text(json.dumps(note))
