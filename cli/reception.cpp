@@ -34,8 +34,8 @@ std::string host_name() {
 }
 
 std::string as_typed(const std::string& word) {
-  const bool is_plain = !word.empty() && std::ranges::all_of(word, [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
+  const bool is_plain = !word.empty() && std::ranges::all_of(word, [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("-_=.,/:+@").find(letter) != std::string::npos;
   });
   return is_plain ? word : shell_word(word);
