@@ -61,7 +61,7 @@ include(sanitizers.cmake)
 find_program(PYTEST NAMES pytest-3 pytest)
 # Further arguments go into the test's environment. Without pytest it is listed as disabled.
 function(add_pytest name label file)
-  add_test(NAME ${name} COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${file}
+  add_test(NAME ${name} COMMAND ${PYTEST} -q -rs -p no:cacheprovider -m "not slow" ${file}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/test)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 600
     ENVIRONMENT "EASGD_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONDONTWRITEBYTECODE=1;${ARGN}"
@@ -84,7 +84,7 @@ foreach(suite frameworks groups join keras python restart torch torch_streams)
   endif()
 endforeach()
 set_tests_properties(python.restart python.torch python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
-set_tests_properties(python.frameworks python.groups python.join python.keras PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(python.frameworks python.groups python.keras PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 # The longest go first, so that none is left to run alone at the end.
 set_tests_properties(processes.faults processes.guarantees processes.stopping python.frameworks

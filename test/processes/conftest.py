@@ -26,6 +26,7 @@ FRAMEWORKS = Path(os.environ.get("FRAMEWORKS_PYTHON", BIN.parent / "frameworks/b
 needs_frameworks = pytest.mark.skipif(
     not FRAMEWORKS.exists(), reason="needs FRAMEWORKS_PYTHON, with PyTorch 2.6 and the frameworks"
 )
+slow = pytest.mark.slow
 SCRIPTS = Path(__file__).parent / "scripts"
 
 

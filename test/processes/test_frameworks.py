@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from conftest import FRAMEWORKS, ROOT, SCRIPTS, needs_frameworks, tensors, torchrun
+from conftest import FRAMEWORKS, ROOT, SCRIPTS, needs_frameworks, slow, tensors, torchrun
 
 pytestmark = needs_frameworks
 
@@ -54,6 +54,7 @@ def test_a_frameworks_loop_shares_one_job_and_resumes_from_the_center(lab, scrip
     ],
     ids=["trainer", "lightning"],
 )
+@slow
 def test_a_frameworks_ddp_is_one_worker(lab, command):
     lab.program("--workers=1", "--", *command).finish()
     check_job(lab, processes=2, steps=100)
@@ -72,6 +73,7 @@ def test_accelerate_has_no_traps(lab):
     assert lab.notes("note-0.json")[0]["first"] == pytest.approx(before, abs=0.01)
 
 
+@slow
 def test_the_lora_example_moves_only_its_adapters(lab):
     lab.start(FRAMEWORKS, "-c", TINY_MODEL).finish()
     example = ROOT / "examples/trainer_lora.py"

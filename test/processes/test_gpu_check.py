@@ -58,7 +58,7 @@ def test_logs_survive_the_end_of_the_check_itself(lab, check):
     wait_for(lambda: log.exists() and "is here" in log.read_text())
     process.popen.terminate()
     process.finish(143)
-    assert not os.path.exists(f"/proc/{log.read_text().split()[-3]}")
+    wait_for(lambda: not os.path.exists(f"/proc/{log.read_text().split()[-3]}"))
 
 
 def test_a_peer_that_fails_discards_no_figure(check):

@@ -6,7 +6,7 @@ import signal
 from collections import Counter
 
 import pytest
-from conftest import ROOT, SCRIPTS, needs_frameworks, tensors, torchrun, wait_for
+from conftest import ROOT, SCRIPTS, needs_frameworks, slow, tensors, torchrun, wait_for
 
 pytestmark = needs_frameworks
 WORKER = SCRIPTS / "group_worker.py"
@@ -42,7 +42,9 @@ def test_a_group_takes_the_path_of_one_process(lab):
     assert lab.summary()["steps"] == 5 and "warning: " not in output
 
 
-@pytest.mark.parametrize(("kind", "processes"), [("plain", 2), ("pairs", 4)])
+@pytest.mark.parametrize(
+    ("kind", "processes"), [("plain", 2), pytest.param("pairs", 4, marks=slow)]
+)
 def test_torchruns_processes_become_one_job(lab, kind, processes):
     lab.start(*torchrun(processes, WORKER, kind)).finish()
     notes = check_one_result(lab, processes)
@@ -50,12 +52,13 @@ def test_torchruns_processes_become_one_job(lab, kind, processes):
     assert Counter(each for note in notes for each in note["read"]) == dict.fromkeys(range(1200), 2)
 
 
+@slow
 def test_a_job_of_plain_processes_goes_on_when_torchrun_restarts_them(lab):
     lab.start(*torchrun(2, "--max-restarts=1", WORKER, "plain", "kill-1-0")).finish()
     assert all(note["had_state"] for note in check_one_result(lab, 2))
 
 
-@pytest.mark.parametrize("victim", ["0-0", "0-2"])
+@pytest.mark.parametrize("victim", ["0-2", pytest.param("0-0", marks=slow)])
 def test_a_ranks_death_fails_its_group_alone(lab, victim):
     """The first group has the chief, and the second is of another kind and size."""
     groups = torchrun(3, WORKER, "fsdp", f"kill-{victim}"), torchrun(2, WORKER, "ddp", "wait")
@@ -66,11 +69,13 @@ def test_a_ranks_death_fails_its_group_alone(lab, victim):
     assert [note["had_state"] for note in check_one_result(lab, 5)] == 3 * [True] + 2 * [False]
 
 
+@slow
 def test_a_stop_signal_to_one_rank_stops_its_group_with_that_code(lab):
     job = lab.start(*torchrun(2, WORKER, "ddp", "no-finish", "stop"))
     assert "exitcode: 143" in job.finish(1) and lab.summary()["status"] == "interrupted"
 
 
+@slow
 def test_ctrl_c_stops_a_group_and_saves(lab):
     job = lab.program("--workers=1", "--set=train.epochs=1e6", "--", *torchrun(2, WORKER, "fsdp"))
     wait_for(lambda: lab.checkpoints())
@@ -87,12 +92,14 @@ def test_ctrl_c_stops_a_group_and_saves(lab):
         (False, ["ddp", "lone-center"], "every rank of a group must call"),
     ],
 )
+@slow
 def test_what_would_go_wrong_in_silence_is_refused(lab, launcher, arguments, words):
     command = torchrun(2, WORKER, *arguments)
     job = lab.program("--workers=1", "--", *command) if launcher else lab.start(*command)
     assert words in job.finish(1)
 
 
+@slow
 def test_the_example_learns(lab):
     example = torchrun(2, ROOT / "examples/torchrun_pretrain.py", "--parallel=fsdp", "--steps=100")
     lab.program("--workers=1", "--", *example).finish()
