@@ -29,7 +29,6 @@ std::uint64_t shuffled(std::uint64_t index, std::uint64_t count, std::uint64_t k
 void LeasedSamples::restart(const DataCut& cut, std::uint64_t /*samples_behind*/) {
   seed_ = cut.seed;
   ++restarts_;
-  consumed_ = 0;
   queued_.clear();
 }
 
@@ -39,7 +38,6 @@ void LeasedSamples::queue(Interval positions) {
 }
 
 void LeasedSamples::consume(std::uint64_t count) {
-  consumed_ += count;
   while (count > 0 && !queued_.empty()) {
     const std::uint64_t size = std::min(count, queued_.front().size());
     count -= size;

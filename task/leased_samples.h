@@ -20,8 +20,6 @@ class LeasedSamples final : public SampleQueue {
 
   /// What was read before the last of these is no longer this worker's.
   std::uint64_t restarts() const { return restarts_; }
-  /// Since then.
-  std::uint64_t consumed() const { return consumed_; }
   std::uint64_t seed() const { return seed_; }
   const std::deque<Interval>& queued() const { return queued_; }
 
@@ -29,7 +27,6 @@ class LeasedSamples final : public SampleQueue {
   std::uint64_t samples_;
   std::uint64_t seed_ = 0;
   std::uint64_t restarts_ = 0;
-  std::uint64_t consumed_ = 0;
   std::deque<Interval> queued_;
 };
 

@@ -8,9 +8,20 @@ import threading
 from types import TracebackType
 from typing import Any, NoReturn
 
-from easgd._native import Error, stop_requested
+from easgd._native import Error, InputError, stop_requested
 
 _request: SystemExit | None = None
+
+
+def error_with_code(message: str, code: int) -> Error:
+    error = (InputError if code == 2 else Error)(message)
+    error.exit_code = code
+    return error
+
+
+def code_of(error: Error) -> int:
+    """One that Python has raised may carry none."""
+    return getattr(error, "exit_code", 2 if isinstance(error, ValueError) else 1)
 
 
 def watch_sys_exit() -> None:
@@ -75,4 +86,4 @@ if os.getpid() == 1 and may_handle_signals() and signal.getsignal(signal.SIGTERM
 @atexit.register
 def _exit_with_an_errors_own_code() -> None:
     if isinstance(failure := cause(), Error):
-        exit_now(getattr(failure, "exit_code", 2 if isinstance(failure, ValueError) else 1))
+        exit_now(code_of(failure))

@@ -57,17 +57,9 @@ _ON_EVERY_SHARD = _ON_EVERY_COPY | {
 _SECONDS_BEFORE_WARNING = 15
 
 
-def _error(message: str, code: int) -> Error:
-    error = (InputError if code == 2 else Error)(message)
-    error.exit_code = code
-    return error
-
-
 def _described(failure: Exception) -> tuple[str, int]:
     if isinstance(failure, Error):
-        return str(failure), getattr(
-            failure, "exit_code", 2 if isinstance(failure, ValueError) else 1
-        )
+        return str(failure), _exits.code_of(failure)
     return f"the first rank of this group has failed: {failure!r}", 1
 
 
@@ -76,7 +68,7 @@ def _on_leader(group: Group, work: Callable[[], Any]) -> Any:
     if group.rank > 0:
         result, failure = group.share()
         if failure:
-            raise _error(*failure)
+            raise _exits.error_with_code(*failure)
         return result
     try:
         result = work()
@@ -240,12 +232,16 @@ class GroupSession:
         try:
             last, first, stops = self._group.largest([call, -call, _native.stop_requested()])
         except RuntimeError as failure:
-            raise _error(f"another rank has died or has not come; {advice}", 200) from failure
+            raise _exits.error_with_code(
+                f"another rank has died or has not come; {advice}", 200
+            ) from failure
         finally:
             warning.cancel()
         if last != -first:
             other = _USERS_CALLS[_CALLS[-first if last == call else last]]
-            raise _error(f"another rank is in {other}, but {advice} at the same point", 1)
+            raise _exits.error_with_code(
+                f"another rank is in {other}, but {advice} at the same point", 1
+            )
         if stops and not _native.stop_requested():
             signal.raise_signal(signal.SIGTERM)
 
@@ -278,7 +274,7 @@ class GroupSession:
             while (message := self._group.share())[0] not in ("return", "raise"):
                 self._carry_out(*message)
         if message[0] == "raise":
-            raise _error(*message[1])
+            raise _exits.error_with_code(*message[1])
         return message[1]
 
     def order(self, name: str, *arguments: Any) -> Any:
@@ -321,7 +317,7 @@ class GroupSession:
         answers = self._group.gather((report, self._link_failure))
         for rank, (_, trouble) in enumerate(answers):
             if trouble:
-                raise _error(f"rank {rank} of this group: {trouble[0]}", trouble[1])
+                raise _exits.error_with_code(f"rank {rank} of this group: {trouble[0]}", trouble[1])
         return [each for each, _ in answers if each is not None]
 
 

@@ -64,7 +64,7 @@ class LeasedBatches:
         return self._tickets.count(self._session.lease[0])
 
     def _next_indices(self) -> list[int] | None:
-        _, _, seed, queued = self._session.lease
+        _, seed, queued = self._session.lease
         skipped = self._steps_read() * self._samples_a_step
         indices: list[int] = []
         for begin, end in queued:

@@ -13,7 +13,8 @@ from easgd._job import Role, Terms
 from easgd._options import JobOptions
 from easgd._replica import Arena, Replica
 
-Lease = tuple[int, int, int, list[tuple[int, int]]]
+Lease = tuple[int, int, list[tuple[int, int]]]
+"""Its restarts, its seed and its queued positions, as in task/leased_samples.h."""
 
 
 class JobEnded(SystemExit):

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from easgd import _native, _options
-from easgd._native import ClusterSpec, Error, InputError, Job
+from easgd import _exits, _native, _options
+from easgd._native import ClusterSpec, InputError, Job
 from easgd._options import JobOptions
 
 _reserved_ports: list[socket.socket] = []
@@ -30,19 +30,11 @@ def _rank() -> int:
     return int(os.environ["RANK"])
 
 
-def _has_cluster(job: Job) -> bool:
-    return job.workers == 0 or job.cluster.jobs != ["worker"] or not _is_lone(job)
-
-
-def _is_lone(job: Job) -> bool:
-    return job.cluster.addresses("worker") == ["127.0.0.1:0"]
-
-
 def _assigned_job(options: JobOptions) -> Job | None:
     """If something other than the launcher's ranks says which task this is."""
     if _options.task_in(options) or "TF_CONFIG" in os.environ:
         return _options.find_job(options)
-    if "TORCHELASTIC_RUN_ID" in os.environ and _configured_job(options, 0):
+    if "TORCHELASTIC_RUN_ID" in os.environ and _configured_workers(options) is not None:
         return None
     try:
         job = _options.find_job(options)
@@ -53,25 +45,23 @@ def _assigned_job(options: JobOptions) -> Job | None:
     return job if job.workers > 1 and not is_ours else None
 
 
-def _configured_job(options: JobOptions, index: int) -> Job | None:
-    first = _options.find_job(options, task=("worker", 0), asks_scheduler=False)
-    return _options.find_job(options, task=("worker", index)) if _has_cluster(first) else None
+def _configured_workers(options: JobOptions) -> int | None:
+    """How many the options' cluster lists, if they have one."""
+    job = _options.find_job(options, task=("worker", 0), asks_scheduler=False)
+    is_lone = job.cluster.jobs == ["worker"] and job.cluster.addresses("worker") == ["127.0.0.1:0"]
+    return None if is_lone else job.workers
 
 
 def guess_job(options: JobOptions) -> Job:
     """As if each process were a worker. It waits for nobody."""
+    if job := _assigned_job(options):
+        return job
+    if (workers := _configured_workers(options)) is not None:
+        # A cluster of another size cannot be meant for these processes one by one.
+        index = _rank() if workers == world_size() else 0
+        return _options.find_job(options, task=("worker", index))
     stand_ins = ClusterSpec({"worker": [f"rank-{each}:1" for each in range(world_size())]})
-    return (
-        _assigned_job(options)
-        or _configured_job(options, 0 if _is_one_worker(options) else _rank())
-        or _options.find_job(options, stand_ins, ("worker", _rank()))
-    )
-
-
-def _is_one_worker(options: JobOptions) -> bool:
-    """A config that lists another number of workers cannot be meant for these processes."""
-    first = _configured_job(options, 0)
-    return first is not None and first.workers != world_size()
+    return _options.find_job(options, stand_ins, ("worker", _rank()))
 
 
 def find_job(options: JobOptions, ranks: Sequence[int] = ()) -> Job:
@@ -90,11 +80,11 @@ def find_job(options: JobOptions, ranks: Sequence[int] = ()) -> Job:
     notes = _meet({"leads": _rank() == ranks[0], **_own_note()}, timeout)
     leaders = [rank for rank, note in enumerate(notes) if note["leads"]]
     index = leaders.index(ranks[0])
-    if job := _configured_job(options, 0):
-        if job.workers != len(leaders):
+    if (workers := _configured_workers(options)) is not None:
+        if workers != len(leaders):
             raise InputError(
                 f"torchrun has started {len(leaders)} workers, but the cluster lists "
-                f"{job.workers}; make them agree, or pass task_index"
+                f"{workers}; make them agree, or pass task_index"
             )
         return _options.find_job(options, task=("worker", index))
     addresses = _addresses([notes[rank] for rank in leaders])
@@ -187,10 +177,9 @@ def _meet(own: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
             if set(of_all("seen")) == {digest}:
                 return [json.loads(each) for each in notes]
         if time.monotonic() > deadline:
-            failure = Error(
+            raise _exits.error_with_code(
                 f"not all {world_size()} processes of this launch made an easgd worker within "
-                f"{timeout:g} s; every rank must, or else give the one that does a task_index"
+                f"{timeout:g} s; every rank must, or else give the one that does a task_index",
+                200,
             )
-            failure.exit_code = 200
-            raise failure
         time.sleep(0.005 * world_size())

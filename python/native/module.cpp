@@ -238,8 +238,7 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("lease",
                    [](Session& self) {
                      const task::LeasedSamples& lease = self.embedded().lease();
-                     return std::tuple(lease.restarts(), lease.consumed(), lease.seed(),
-                                       spans_of(lease.queued()));
+                     return std::tuple(lease.restarts(), lease.seed(), spans_of(lease.queued()));
                    })
       .def("running", &Session::running)
       .def("step", &Session::step)
