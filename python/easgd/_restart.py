@@ -115,13 +115,19 @@ class Restart:
     def save(self, path: bytes) -> None:
         self.path, self._may_restore = path, False
         stamp = secrets.token_hex(8)
-        self.save_alone(self._group.share(stamp) if self._group else stamp)
-
-    def save_alone(self, stamp: str) -> None:
-        """The shards' files are used only if all have the same stamp."""
         self.registered.save()
-        if not self.path or (self._rank > 0 and not self._is_sharded):
-            return
+        stamp = self._group.share(stamp) if self._group else stamp
+        if self._rank == 0 or self._is_sharded:
+            self._write(stamp)
+
+    def save_alone(self) -> None:
+        """When other ranks may be dead. New shards would then spoil the last whole set."""
+        self.registered.save()
+        if self.path and self._rank == 0 and not self._is_sharded:
+            self._write(stamp="")
+
+    def _write(self, stamp: str) -> None:
+        """The shards' files are used only if all have the same stamp."""
         try:
             state = {
                 "stamp": stamp,

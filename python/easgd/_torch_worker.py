@@ -217,7 +217,7 @@ class TorchWorker(EmbeddedWorker):
             return super()._end_because(failure)
         was_stopped = _native.stop_requested()
         if was_stopped and self._has_updated:
-            self._restart.save_alone(f"stopped after {self.steps} steps")
+            self._restart.save_alone()
         self._abandon(failure)  # The other ranks may be anywhere.
         if was_stopped:
             self._code = 143
