@@ -50,6 +50,10 @@ ExitCode average(const Flags& flags) {
   std::vector<float> weights(tensors.arena_size());
   std::vector<double> sums(weights.size());
   Metadata metadata = read_metadata(paths.front());
+  if (!server_table_names(metadata).empty())
+    throw InputError(
+        paths.front() +
+        " has server tables, whose rows cannot be averaged; train one job on all the data");
   for (const std::string& path : paths) {
     check_same_meaning(paths.front(), metadata, path,
                        load_tensors(path, tensors.variables(), weights.data()));

@@ -5,9 +5,9 @@
 #include "easgd/base/limits.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
+#include "easgd/config/plugins.h"
 #include "easgd/job/command_line.h"
 #include "easgd/metrics/progress.h"
-#include "worker/native/plugins.h"
 
 namespace easgd::cli {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 ExitCode eval(const Flags& flags) {
   Options config = config::load(flags.operands()[1], flags.texts("set"));
   Registries registries = Registries::built_in();
-  worker::load_plugins(config, registries);
+  load_plugins(config, registries);
   SavedModel model(flags.operand(), registries, usable_cores());
 
   Options options = config.required_section("data");

@@ -4,6 +4,7 @@
 #include "cli/model_files.h"
 #include "easgd/storage/checkpoints.h"
 #include "easgd/storage/run_directory.h"
+#include "easgd/storage/table_tensors.h"
 
 namespace easgd::cli {
 namespace {
@@ -14,6 +15,7 @@ ExitCode export_model(const Flags& flags) {
   const auto number = flags.integer("checkpoint", 1, 1 << 30);
   std::vector<std::string> sources{run.best_file()};
   std::string steps;
+  std::deque<RowFile> chain;
   if (flags.has("best")) {
     if (number) throw InputError("give either --best or --checkpoint");
     if (!file_exists(run.best_file()))
@@ -26,13 +28,19 @@ ExitCode export_model(const Flags& flags) {
       throw InputError(fmt::format("{} has no checkpoint{}; is it a run directory?", run.path(),
                                    number ? fmt::format(" {}", *number) : ""));
     sources = found->first;
+    chain = Checkpoints(run.checkpoints()).open_rows(found->second.row_files);
     steps = std::to_string(found->second.work.steps);
   }
   refuse_overwriting(output, sources);
-  if (sources.size() == 1 && extra_names(read_metadata(sources.front())).empty()) {
-    write_file(output, {MappedFile(sources.front()).bytes()});
+  if (flags.has("best") || (sources.size() == 1 && chain.empty() &&
+                            extra_names(read_metadata(sources.front())).empty())) {
+    copy_file(sources.front(), output);
   } else {
-    join_tensor_files(output, sources);
+    join_tensor_files(sources, [&](const Tensors& tensors, const Metadata& metadata) {
+      save_model(output, tensors, metadata,
+                 chain.empty() ? std::span<const tables::ServerTable>() : chain.back().tables(),
+                 [&](std::size_t table, const auto& visit) { scan_chain(chain, table, visit); });
+    });
   }
   fmt::print("Wrote {}: the center after {} steps.\n", output, steps);
   return ExitCode::kFinished;

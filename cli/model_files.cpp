@@ -16,6 +16,12 @@ void adopt_preprocessing(const SavedModel& model, Options& data) {
     // These say where a file has things, which may differ from the training files.
     const bool is_layout = key == "columns" || key == "label" || key == "image" || key == "missing";
     if (is_layout && own != nullptr) continue;
+    if ((key == "weight" || key == "group") && own != nullptr &&
+        own->kind != config::Node::Kind::kNull) {
+      if (value != nullptr) continue;
+      data.fail(
+          key, "the model was trained without it, so its samples have no place for one; remove it");
+    }
     if (value != nullptr) {
       config::assign(data, key + "=" + config::to_json(*value));
     } else if (key == "normalize") {

@@ -4,8 +4,8 @@
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
 #include "easgd/config/node.h"
+#include "easgd/config/plugins.h"
 #include "easgd/job/command_line.h"
-#include "worker/native/plugins.h"
 
 namespace easgd::cli {
 namespace {
@@ -41,8 +41,8 @@ void describe(const std::string& name, const OptimizerFactory& factory) {
 
 ExitCode optimizers(const Flags& flags) {
   Registries registries = Registries::built_in();
-  if (!flags.operand().empty()) worker::load_plugins(load_config(flags), registries);
-  worker::load_plugins(flags, registries);
+  if (!flags.operand().empty()) load_plugins(load_config(flags), registries);
+  load_plugins(flags, registries);
   for (const std::string& name : registries.optimizers.names())
     describe(name, registries.optimizers.at(name));
   fmt::print(

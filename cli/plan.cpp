@@ -50,7 +50,8 @@ std::size_t exchange_bytes(worker::Training& training) {
   if (training.groups()[sync::kTables].variables.empty()) return bytes;
   const auto model = dynamic_cast<worker::ConfiguredTraining&>(training).make_model();
   for (const Lookup& lookup : dynamic_cast<DeviceModel&>(*model).lookups()) {
-    const Variable& table = training.layout().variables()[lookup.variable];
+    if (lookup.is_on_servers) continue;
+    const Variable& table = training.layout().variables()[lookup.index];
     const double uses = static_cast<double>(settings.elastic.communication_period) *
                         settings.train.samples_a_step() * static_cast<double>(lookup.ids_a_sample);
     const auto period = static_cast<double>(settings.elastic.communication_period);
@@ -206,6 +207,7 @@ ExitCode plan(const Flags& flags) {
   if (!given) {
     job.settings.placement.allow_soft_placement = true;  // The job may be for other machines.
     worker::ConfiguredTraining training(job, Registries::built_in());
+    training.count_ids(true);
     print(flags, training, task);
     return ExitCode::kFinished;
   }
@@ -217,8 +219,11 @@ ExitCode plan(const Flags& flags) {
   for (const Json& each : described.at("variables"))
     variables.get_variable(each.at(0), each.at(1).get<Shape>(), {.policy = each.at(2)});
   const std::atomic<double> unknown_rate = NAN;
+  std::vector<tables::ServerTable> server_tables;
+  for (const Json& each : described.value("tables", Json::array()))
+    server_tables.push_back(task::read_server_table(each.at(0), each.at(1)));
   task::EmbeddedTraining training(job, std::make_unique<task::ForeignOptimizer>(job, unknown_rate),
-                                  variables, described.at("samples"));
+                                  variables, described.at("samples"), server_tables);
   print(flags, training, task);
   return ExitCode::kFinished;
 }

@@ -13,7 +13,7 @@
 #include "easgd/base/limits.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
-#include "worker/native/plugins.h"
+#include "easgd/config/plugins.h"
 
 namespace easgd::cli {
 namespace {
@@ -47,7 +47,7 @@ Options input_options(const Flags& flags, const SavedModel& model,
 
 ExitCode predict(const Flags& flags) {
   Registries registries = Registries::built_in();
-  worker::load_plugins(flags, registries);
+  load_plugins(flags, registries);
   SavedModel model(flags.operand(), registries, usable_cores());
   std::vector<std::string> inputs(flags.operands().begin() + 1, flags.operands().end());
   std::string shortened = std::filesystem::current_path() / "";  // The start of a place, left out.
@@ -64,6 +64,7 @@ ExitCode predict(const Flags& flags) {
 
   std::string header = model.class_names().empty() ? "input,value" : "input,label";
   for (const std::string& name : model.class_names()) header += "," + text_cell(name);
+  for (const std::string& name : model.other_labels()) header += "," + text_cell(name);
   std::size_t row = 0;
   model.predict(data.scan(Split::kTrain, false), [&](const Prediction& made, std::string place) {
     if (row++ == 0) fmt::print("{}\n", header);
@@ -72,6 +73,7 @@ ExitCode predict(const Flags& flags) {
     line += "," + (made.probabilities.empty() ? fmt::format("{}", made.value)
                                               : text_cell(model.class_names()[made.label]));
     for (const double probability : made.probabilities) line += fmt::format(",{:.7g}", probability);
+    for (const double other : made.others) line += fmt::format(",{:.7g}", other);
     fmt::print("{}\n", line);
   });
   if (std::fflush(stdout) != 0)

@@ -50,8 +50,10 @@ void tell_result(Console& console, const Summary& summary, const RunDirectory& r
                           counted(work.steps, "step"), counted(work.exchanges, "exchange"),
                           work.seconds));
   if (const auto& eval = summary.eval) {
-    const std::string loss = fmt::format("loss {}{}", format_loss(eval->loss, 4),
-                                         eval->auc ? fmt::format(", AUC {:.4f}", *eval->auc) : "");
+    const std::string loss = fmt::format(
+        "loss {}{}{}", format_loss(eval->loss, 4),
+        eval->auc ? fmt::format(", AUC {:.4f}", *eval->auc) : "",
+        eval->calibration ? fmt::format(", calibration {:.3f}", *eval->calibration) : "");
     console.say(fmt::format(
         "The center scores {}{}.",
         std::isnan(eval->accuracy) ? "a " + loss
@@ -146,8 +148,10 @@ ExitCode train(const Flags& flags) {
   Console console;
   const RunDirectory run = run_directory(job, flags.operand());
   if (!prepare_run(training, run, console)) return ExitCode::kFinished;
-  console.say(fmt::format("Training {} with {} and {}: {}.",
+  const std::size_t tables = training.server_tables().size();
+  console.say(fmt::format("Training {}{} with {} and {}: {}.",
                           counted(training.layout().size(), "weight"),
+                          tables > 0 ? " and " + counted(tables, "server table") : "",
                           counted(job.roles.servers.size(), "server"),
                           counted(cluster.workers(), "worker"), training.describe()));
   console.say("Run directory: " + run.path());

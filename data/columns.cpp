@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <charconv>
 #include <cmath>
 
 #include "data/ids.h"
@@ -17,6 +18,8 @@
 
 namespace easgd {
 namespace {
+
+using Role = Column::Role;
 
 /// Or empty. Letter case does not matter.
 template <class Words>
@@ -37,7 +40,6 @@ void check_room(const Column& column, std::size_t index) {
 }  // namespace
 
 Columns::Columns(Options& data, bool may_be_found) {
-  constexpr std::size_t kMostValues = 1 << 24;
   std::set<std::string> keys;
   for (const std::string key : {"numeric", "categorical"}) {
     for (const std::string& name : data.has(key) ? data.texts(key) : std::vector<std::string>()) {
@@ -46,8 +48,6 @@ Columns::Columns(Options& data, bool may_be_found) {
       columns_.push_back({name, key == "categorical"});
     }
   }
-  if (data.has("label") && keys.contains(key_of(data.text("label"))))
-    data.fail("label", "is also listed as an input, which would give the answer away");
   const bool waits = may_be_found && columns_.empty();
   if (data.has("lists")) {
     Options lists = data.section("lists");
@@ -66,12 +66,76 @@ Columns::Columns(Options& data, bool may_be_found) {
   if (data.has("list_separator")) separator_ = data.text("list_separator");
   if (separator_.empty()) data.fail("list_separator", "is empty");
   if (data.has("missing")) missing_ = data.texts("missing");
+  if (data.has("id_bits") && data.choice("id_bits", {"48", "64"}) == "64")
+    id_floats_ = kFloatsAWideId;
+  read_roles(data, waits);
+  check_labels(data);
   for (Column& column : columns_) {
     column.offset = sample_size_;
-    sample_size_ += column.length * (column.categorical ? kFloatsAnId : 1);
-    if (!column.categorical) numbers_ = sample_size_;
+    sample_size_ += column.length * (column.holds_ids() ? id_floats_ : 1);
+    if (!column.categorical && column.role == Role::kInput) numbers_ = sample_size_;
   }
+  constexpr std::size_t kMostValues = 1 << 24;
   if (sample_size_ > kMostValues) data.fail("lists", "makes a sample of over 2^24 values");
+  missing_sample_.assign(sample_size_, NAN);
+  for (const Column& column : columns_) {
+    float* first = &missing_sample_[column.offset];
+    for (std::size_t i = 0; column.holds_ids() && i < column.length; ++i)
+      store_id({}, first + i * id_floats_, id_floats_);
+    if (column.role == Role::kIdWeights || column.role == Role::kWeight)
+      std::fill_n(first, column.length, 1.0F);
+  }
+}
+
+void Columns::read_roles(Options& data, bool waits) {
+  const auto add = [&](const Column& column) {
+    if (column.role != Role::kBucketized && column.role != Role::kGroup)
+      aside_keys_.insert(key_of(column.name));
+    if (!waits) columns_.push_back(column);
+  };
+  const auto each_key = [&](const char* key, const auto& visit) {
+    if (!data.has(key)) return;
+    Options section = data.section(key);
+    for (const std::string& name : section.keys()) visit(section, name);
+  };
+  each_key("id_weights", [&](Options& section, const std::string& name) {
+    const Column ids = waits ? Column{name, true} : named(section, name, name);
+    if (!ids.categorical) section.fail(name, "is not categorical, so it has no ids to weigh");
+    add({.name = section.text(name),
+         .length = ids.length,
+         .role = Role::kIdWeights,
+         .weighted = ids.name});
+  });
+  each_key("bucketize", [&](Options& section, const std::string& name) {
+    const std::vector<double> boundaries = section.numbers(name, {});
+    if (boundaries.empty() ||
+        std::ranges::adjacent_find(boundaries, std::greater_equal()) != boundaries.end())
+      section.fail(name, "give the boundaries of its buckets, each above the one before");
+    add({.name = name, .role = Role::kBucketized, .boundaries = boundaries});
+  });
+  each_key("other_labels", [&](Options& section, const std::string& name) {
+    const bool is_binary = section.choice(name, {"binary", "number"}) == "binary";
+    add({.name = name, .role = is_binary ? Role::kBinaryLabel : Role::kNumberLabel});
+  });
+  if (data.has("weight")) add({.name = data.text("weight"), .role = Role::kWeight});
+  if (data.has("group"))
+    add({.name = data.text("group"), .categorical = true, .role = Role::kGroup});
+}
+
+void Columns::check_labels(Options& data) const {
+  std::set<std::string> inputs;
+  for (const Column& column : columns_) {
+    if (!column.goes_with_label()) inputs.insert(key_of(column.name));
+  }
+  if (data.has("label") && inputs.contains(key_of(data.text("label"))))
+    data.fail("label", "is also listed as an input, which would give the answer away");
+  for (const Column& column : columns_) {
+    if ((column.role == Role::kBinaryLabel || column.role == Role::kNumberLabel) &&
+        inputs.contains(key_of(column.name))) {
+      data.fail("", fmt::format("{} is a label and also an input, which would give the answer away",
+                                in_quotes(column.name)));
+    }
+  }
 }
 
 Column& Columns::named(Options& options, std::string_view key, const std::string& name) {
@@ -84,10 +148,18 @@ Column& Columns::named(Options& options, std::string_view key, const std::string
 std::string Columns::features_json() const {
   std::vector<std::string> features;
   for (const Column& column : columns_) {
+    // In the order of `Role`.
+    constexpr std::array kRoles{"", "", "id_weights", "label", "label", "weight", "group"};
+    const std::string role = kRoles.at(static_cast<std::size_t>(column.role));
+    const std::string name = column.role == Role::kBucketized  ? column.name + "_bucketized"
+                             : column.role == Role::kIdWeights ? column.weighted
+                                                               : column.name;
     features.push_back(
-        fmt::format("{{name: {}{}{}}}", config::json_text(column.name),
+        fmt::format("{{name: {}{}{}{}{}}}", config::json_text(name),
                     column.length > 1 ? fmt::format(", length: {}", column.length) : "",
-                    column.categorical ? ", categorical: true" : ""));
+                    column.holds_ids() ? ", categorical: true" : "",
+                    column.holds_ids() && id_floats_ == kFloatsAWideId ? ", wide: true" : "",
+                    role.empty() ? "" : ", role: " + role));
   }
   return "[" + join(features) + "]";
 }
@@ -101,14 +173,21 @@ bool Columns::is_missing(std::string_view text) const {
   return missing_ ? is_among(text, *missing_) : is_usually_missing(text);
 }
 
-void Columns::clear(float* sample) const {
-  std::fill_n(sample, numbers_, NAN);
-  for (std::size_t at = numbers_; at < sample_size_; at += kFloatsAnId) store_id({}, sample + at);
-}
+void Columns::clear(float* sample) const { std::ranges::copy(missing_sample_, sample); }
 
 void Columns::put_number(const Column& column, std::size_t index, double value,
                          float* sample) const {
   check_room(column, index);
+  if (column.role == Role::kBucketized) {
+    if (std::isnan(value)) return;
+    const auto above = std::ranges::upper_bound(column.boundaries, value);
+    return store_id(above - column.boundaries.begin(), sample + column.offset, id_floats_);
+  }
+  if (column.role == Role::kBinaryLabel && value != 0 && value != 1 && !std::isnan(value))
+    throw InputError(fmt::format("{} is {}, but its loss needs 0 or 1", column.name, value));
+  if ((column.role == Role::kWeight && !(value >= 0)) ||
+      (column.role == Role::kIdWeights && std::isnan(value)))
+    throw InputError(fmt::format("{} is {}, which cannot be a weight", column.name, value));
   if (column.log) value = std::copysign(std::log1p(std::abs(value)), value);
   if (std::abs(value) > FLT_MAX)
     throw InputError(fmt::format("{} is {}, which is too large", column.name, value));
@@ -119,10 +198,17 @@ void Columns::put_category(const Column& column, std::size_t index, std::string_
                            float* sample) const {
   check_room(column, index);
   text = without_zero_fraction(text);
+  const bool is_wide = id_floats_ == kFloatsAWideId;
   const auto number = parse_integer(text);
-  const bool is_own_id = number >= 0 && number < static_cast<std::int64_t>(kIdLimit);
-  store_id(is_own_id ? *number : XXH64(text.data(), text.size(), 0) % kIdLimit,
-           sample + column.offset + index * kFloatsAnId);
+  std::uint64_t id = number.value_or(0);
+  bool is_own_id = number && (is_wide || id < kIdLimit);
+  if (is_wide && !number) {  // It may be beyond int64.
+    const auto [end, failure] = std::from_chars(text.begin(), text.end(), id);
+    is_own_id = end == text.end() && failure == std::errc();
+  }
+  // Two floats keep only the low 48 bits.
+  store_id(is_own_id ? id : XXH64(text.data(), text.size(), 0),
+           sample + column.offset + index * id_floats_, id_floats_);
 }
 
 std::string_view Columns::without_spaces(std::string_view text) {

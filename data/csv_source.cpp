@@ -41,6 +41,7 @@ class CsvReader final : public RecordReader {
         rows_(rows_of_data(path, settings, layout_)),
         mark_(settings.decimal) {
     for (const Column& column : columns.all()) {
+      if (column.goes_with_label() && labels == Labels::Kind::kUnread) break;
       positions_.push_back(layout_.find(column.name).value());
       if (!column.categorical) numeric_.push_back(positions_.back());
     }
@@ -109,7 +110,10 @@ class CsvReader final : public RecordReader {
  private:
   std::vector<std::string> wanted(Labels::Kind labels) const {
     std::vector<std::string> names;
-    for (const Column& column : columns_.all()) names.push_back(column.name);
+    for (const Column& column : columns_.all()) {
+      if (!column.goes_with_label() || labels != Labels::Kind::kUnread)
+        names.push_back(column.name);
+    }
     if (labels != Labels::Kind::kUnread) names.push_back(settings_.label);
     return names;
   }
@@ -221,7 +225,8 @@ class CsvSource final : public RecordSource {
     std::vector<std::string> numeric;
     std::vector<std::string> categorical;
     for (std::size_t i = 0; i < layout.names.size(); ++i) {
-      if (layout.names[i].empty() || i == layout.find(settings_.label))
+      if (layout.names[i].empty() || i == layout.find(settings_.label) ||
+          columns_.is_set_aside(layout.names[i]))
         continue;  // Such as an index.
       if (!is_utf8(layout.names[i])) throw InputError(fmt::format("{}: {}", path, kNotUtf8));
       (lead_of_numbers[i] >= 0 ? numeric : categorical).push_back(layout.names[i]);

@@ -38,7 +38,8 @@ Data::Data(Options options, const DataRegistry& registry, const Shape& input, La
   if (!paths.empty()) guess = format_of(paths.front(), options_.node().find("label") != nullptr);
   factory_ = registry.at(options_.choice("format", registry.names(), guess));
   source_ = make_source();
-  for (const char* key : {"class_names", "normalize", "size", "crop", "pad", "flip"})
+  for (const char* key :
+       {"class_names", "normalize", "size", "crop", "pad", "flip", "id_bits", "other_labels"})
     options_.has(key);
   const bool has_files = dynamic_cast<FileSource*>(source_.get()) != nullptr;
   const std::vector<std::string> train =
@@ -58,7 +59,7 @@ Data::Data(Options options, const DataRegistry& registry, const Shape& input, La
   if (columns() != nullptr && columns()->all().empty()) settle_source();
   if (columns() != nullptr && columns()->numbers() < columns()->sample_size() &&
       records()->scale() != 1)
-    options_.fail("divide_by", "cannot go with categorical columns; use `normalize`");
+    options_.fail("divide_by", "goes only with columns of plain numbers; use `normalize`");
   reading_.image_shape = find_stored_shape(input);
   source_ = make_source();
   preparation_.emplace(options_, reading_.image_shape, columns());
@@ -197,8 +198,10 @@ Dataset Data::load(DataSource& source, Split split) const {
 
 const std::vector<std::string>& Data::preprocessing_keys() {
   static const std::vector<std::string> keys{
-      "divide_by",      "normalize", "size",    "crop",    "numeric", "categorical", "lists",
-      "list_separator", "log",       "missing", "columns", "label",   "image"};
+      "divide_by",   "normalize",    "size",           "crop",    "numeric",
+      "categorical", "lists",        "list_separator", "log",     "missing",
+      "columns",     "label",        "image",          "id_bits", "bucketize",
+      "id_weights",  "other_labels", "weight",         "group"};
   return keys;
 }
 

@@ -8,13 +8,17 @@
 
 namespace easgd {
 
-/// A sample holds an id of 48 bits in two floats, high half first. That is -1 if it is missing.
+/// A sample holds an id of 48 bits in two floats, or with `data.id_bits: 64` one of 64 bits in
+/// three. The highest part comes first, and is -1 if the id is missing.
 inline constexpr std::size_t kFloatsAnId = 2;
+inline constexpr std::size_t kFloatsAWideId = 3;
 inline constexpr std::uint64_t kIdLimit = std::uint64_t{1} << 48U;
 
-inline void store_id(std::optional<std::uint64_t> id, float* at) {
-  at[0] = id ? static_cast<float>(*id >> 24U) : -1;
-  at[1] = id ? static_cast<float>(*id & 0xffffffU) : 0;
+inline void store_id(std::optional<std::uint64_t> id, float* at, std::size_t floats) {
+  std::uint64_t rest = id.value_or(0);
+  for (std::size_t part = floats; part-- > 0; rest >>= 24U)
+    at[part] = static_cast<float>(static_cast<std::int32_t>(rest & 0xffffffU));
+  if (!id) at[0] = -1;
 }
 
 /// A plain number as an id. One below zero is missing.
@@ -23,9 +27,13 @@ inline std::optional<std::uint64_t> id_of_number(float value) {
   return static_cast<std::uint64_t>(value);
 }
 
-inline std::optional<std::uint64_t> load_id(const float* at) {
-  const auto high = id_of_number(at[0]);
-  return high ? std::optional(*high << 24U | id_of_number(at[1]).value_or(0)) : std::nullopt;
+inline std::optional<std::uint64_t> load_id(const float* at, std::size_t floats = kFloatsAnId) {
+  if (!(at[0] >= 0)) return std::nullopt;
+  const auto part = [&](std::size_t index) {
+    return static_cast<std::uint64_t>(static_cast<std::int64_t>(at[index]));
+  };
+  const std::uint64_t high = part(0) << 24U | part(1);
+  return floats == kFloatsAnId ? high : high << 24U | part(2);
 }
 
 /// For columns that share a table, and for their crosses.

@@ -189,6 +189,8 @@ class TfRecordSource final : public RecordSource {
   void check(Split split) const override {
     constexpr int kRecords = 10000;
     std::vector<Column> unseen = settings_.columns.all();
+    std::erase_if(unseen,
+                  [&](const Column& each) { return each.goes_with_label() && !reads_labels(); });
     std::set<std::string> seen;
     int records = 0;
     const std::vector<std::string> paths = files(split);

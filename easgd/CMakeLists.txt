@@ -12,6 +12,8 @@ easgd_library(easgd_core
     client/elastic_client.cpp client/shard_link.cpp client/turn.cpp
     sync/algorithm.cpp sync/codec.cpp sync/packed_changes.cpp sync/table_rows.cpp sync/transfer.cpp
     ${algorithm_files}
+    storage/row_file.cpp storage/table_tensors.cpp
+    tables/row_block.cpp tables/row_client.cpp tables/row_links.cpp
     passes/data_cut.cpp passes/interval_set.cpp protocol/messages.cpp protocol/wire.cpp
     transport/connections.cpp transport/core_sharing.cpp transport/emulated_link.cpp
     transport/frames.cpp transport/listener.cpp transport/shared_slots.cpp
@@ -20,21 +22,24 @@ easgd_library(easgd_core
     cluster/address.cpp cluster/cluster_spec.cpp cluster/device_spec.cpp cluster/roles.cpp
     cluster/scheduler.cpp cluster/sources.cpp cluster/tf_config.cpp
     config/document.cpp config/flags.cpp
-    config/metrics_settings.cpp config/node.cpp config/options.cpp config/settings.cpp
+    config/metrics_settings.cpp config/node.cpp config/options.cpp config/plugins.cpp
+    config/settings.cpp
     job/command_line.cpp job/end_watch.cpp job/job.cpp
     metrics/event_file.cpp metrics/gauges.cpp metrics/metrics_log.cpp metrics/progress.cpp
-    metrics/summary.cpp metrics/timings.cpp optimizers/built_in.cpp
+    metrics/summary.cpp metrics/timings.cpp optimizers/built_in.cpp optimizers/pipeline_config.cpp
     storage/checkpoints.cpp storage/folder_claim.cpp storage/manifest.cpp
     storage/run_directory.cpp storage/safetensors.cpp
-    storage/servers_file.cpp storage/warm_start.cpp sync/settings.cpp
+    storage/servers_file.cpp storage/warm_start.cpp sync/settings.cpp tables/server_table.cpp
     transport/listen.cpp transport/local_socket.cpp transport/probe.cpp transport/secret.cpp
     variables/layout.cpp variables/placement.cpp variables/registry.cpp variables/shares.cpp
   USES easgd_kernels
-  DEPENDS Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog
+  DEPENDS absl::flat_hash_map
+          Boost::program_options fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog
           Threads::Threads third_party::cereal third_party::protozero third_party::xxhash
           third_party::yaml third_party::zip third_party::zmq ${CMAKE_DL_LIBS})
-set_target_properties(easgd_core PROPERTIES UNITY_BUILD_BATCH_SIZE 38)
+set_target_properties(easgd_core PROPERTIES UNITY_BUILD_BATCH_SIZE 22)
 set_target_properties(easgd_core_cold PROPERTIES UNITY_BUILD_BATCH_SIZE 26)
+target_compile_options(easgd_core PRIVATE -fopenmp-simd)
 target_include_directories(easgd_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(easgd_core_cold PRIVATE EASGD_VERSION="${PROJECT_VERSION}")
 

@@ -7,8 +7,8 @@ easgd_library(easgd_cpu
   SOURCES gpu_module.cpp host_device.cpp
           cpu/activations.cpp cpu/average_pool.cpp cpu/conv2d.cpp cpu/conv_block.cpp
           cpu/convolution.cpp cpu/cpu_device.cpp cpu/dense.cpp
-          cpu/elementwise.cpp cpu/embedding.cpp cpu/losses.cpp cpu/max_pool.cpp cpu/norms.cpp
-          cpu/primitive.cpp cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
+          cpu/elementwise.cpp cpu/embedding.cpp cpu/interactions.cpp cpu/losses.cpp
+          cpu/max_pool.cpp cpu/norms.cpp cpu/primitive.cpp cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 

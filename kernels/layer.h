@@ -106,17 +106,33 @@ struct LayerNorm {
 };
 
 /// output[bag] = the sum or the mean of the weight's rows ids[bag, ...]. The weight's gradient is
-/// by rows: one row of it for each id.
+/// by rows: one row of it for each id. If it is `weighted`, the input has a factor for each id,
+/// which gets no gradient, and a mean divides by their sum.
 struct Embedding {
   static constexpr std::uint32_t kNoId = 0xffffffff;  ///< Adds nothing, and is not counted.
   int bags;
   int ids_a_bag;
   int width;
   bool mean;
+  bool weighted = false;
+};
+
+/// output[row] = the sum over pairs i < j of input[row, i, :] · input[row, j, :], where the input
+/// is [rows, fields, width]. That is a factorization machine, or with two fields a dot product.
+struct PairwiseDots {
+  int rows;
+  int fields;
+  int width;
+};
+
+/// output[row, c] = input[row, 0, c] * input[row, 1, c], where the input is [rows, 2, width].
+struct Multiply {
+  int rows;
+  int width;
 };
 
 using LayerShape = std::variant<Dense, Conv2d, MaxPool, AveragePool, Relu, Dropout, Activation,
-                                BatchNorm, LayerNorm, Embedding, ConvBlock>;
+                                BatchNorm, LayerNorm, Embedding, ConvBlock, PairwiseDots, Multiply>;
 
 /// Device pointers. A layer ignores those it has no use for.
 struct LayerTensors {
@@ -170,6 +186,17 @@ struct Loss {
   double* loss_sum;  ///< Gains each row's loss.
   double* correct;   ///< Gains 1 for each row whose likeliest class is its label; NaN if squared.
   LossKind kind = LossKind::kSoftmax;
+  // Row r's are at r * stride, as in a batch's samples.
+  std::size_t stride = 0;
+  const float* weights = nullptr;  ///< If set, they multiply each row's loss.
+  /// If set, they take the place of the labels of one output, and `correct` is left alone. A row
+  /// whose target is NaN has no loss.
+  const float* targets = nullptr;
+  float scale = 1;  ///< Multiplies every row's loss.
+
+  constexpr float weight_of(std::size_t row) const {
+    return weights != nullptr ? scale * weights[row * stride] : scale;
+  }
 };
 
 }  // namespace easgd::kernels

@@ -4,13 +4,15 @@
 #include <vector>
 
 #include "easgd/model.h"
+#include "easgd/tables/row_block.h"
 #include "kernels/device.h"
 
 namespace easgd {
 
-/// A table of which a model reads a few rows for each sample.
+/// A table of which a model reads a few rows for each sample, in one layer or in several.
 struct Lookup {
-  std::size_t variable;
+  std::size_t index;  ///< Among the variables, or else among the server tables.
+  bool is_on_servers;
   std::size_t ids_a_sample;
   std::size_t width;
 };
@@ -19,6 +21,24 @@ struct Lookup {
 struct LookupMemory {
   const std::uint32_t* ids;
   float* gradient;  ///< Receives a row for each id, in place of the table's part of the arena.
+  const float* rows = nullptr;  ///< Of a server table: those that the ids number.
+};
+
+/// What a model is trained and scored on beside its label. Offsets are within a sample.
+struct Objective {
+  /// Each gives one number, which `Pass::outputs` gets for all rows after the outputs before it.
+  struct Output {
+    std::string label;
+    std::size_t label_offset;
+    kernels::LossKind loss;
+    float weight;
+  };
+
+  std::vector<Output> others;
+  std::optional<std::size_t> weight_offset;
+  std::optional<std::size_t> group_offset;
+  std::size_t group_floats = 0;
+  std::size_t sample_size = 0;
 };
 
 /// A model that runs on any device. The pointers of its passes are to that device's memory. A
@@ -32,13 +52,22 @@ class DeviceModel : public Model {
   /// With one output, the labels of a pass and `classes()` are as its kind says.
   virtual kernels::LossKind loss() const = 0;
 
-  /// In the order of their variables.
+  virtual const Objective& objective() const = 0;
+  virtual const std::vector<tables::ServerTable>& server_tables() const = 0;
+
+  /// In the order of their variables, and then of the server tables.
   virtual std::vector<Lookup> lookups() const = 0;
-  /// The rows of the table that as many samples as fill `ids` will read. Both are in host memory.
-  virtual void find_ids(std::size_t lookup, const float* samples,
-                        std::span<std::uint32_t> ids) const = 0;
-  /// `run` finds the ids itself, which serves only to evaluate in host memory.
+  /// The ids that as many samples as fill `ids` bring to the table, before any is cut down to a
+  /// bucket. `marks` get `kNoId` where one is missing, and otherwise 0. All are in host memory.
+  virtual void read_ids(std::size_t lookup, const float* samples, std::span<std::uint64_t> ids,
+                        std::span<std::uint32_t> marks) const = 0;
+  /// The rows that they read: of the table, or for a server table of `block`, which gains its ids.
+  virtual void find_rows(std::size_t lookup, const float* samples, std::span<std::uint32_t> rows,
+                         tables::RowBlock* block) = 0;
+  /// `run` finds the rows itself, which serves only to evaluate in host memory.
   virtual void run_with(const Pass& pass, std::span<const LookupMemory> lookups) = 0;
+  /// Where `run` reads server tables. It must outlive those calls.
+  virtual void read_rows_from(tables::RowSource* source) = 0;
 };
 
 /// Call it before any model's first pass of a size and kind.
@@ -50,6 +79,17 @@ inline void prepare_model(Model& model, kernels::Device& device, int batch_size,
 inline kernels::LossKind loss_of(const Model& model) {
   const auto* on_device = dynamic_cast<const DeviceModel*>(&model);
   return on_device != nullptr ? on_device->loss() : kernels::LossKind::kSoftmax;
+}
+
+inline std::vector<tables::ServerTable> server_tables_of(const Model& model) {
+  const auto* on_device = dynamic_cast<const DeviceModel*>(&model);
+  return on_device != nullptr ? on_device->server_tables() : std::vector<tables::ServerTable>();
+}
+
+inline const Objective& objective_of(const Model& model) {
+  static const Objective plain;
+  const auto* on_device = dynamic_cast<const DeviceModel*>(&model);
+  return on_device != nullptr ? on_device->objective() : plain;
 }
 
 }  // namespace easgd

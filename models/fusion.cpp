@@ -57,7 +57,9 @@ Architecture fused(const Architecture& architecture) {
   for (const LayerSpec& spec : architecture.specs) {
     for (const std::size_t input : spec.inputs) ++readers[input];
   }
-  Architecture made{{}, architecture.loss};
+  for (const std::size_t output : architecture.outputs) ++readers[output];
+  Architecture made = architecture;
+  made.specs.clear();
   std::vector<std::size_t> places;  // Of each spec, in the result.
   for (LayerSpec spec : architecture.specs) {
     const bool reads_alone = spec.inputs.size() == 1 && readers[spec.inputs.front()] == 1;
@@ -69,6 +71,7 @@ Architecture fused(const Architecture& architecture) {
       made.specs.push_back(std::move(spec));
     }
   }
+  for (std::size_t& output : made.outputs) output = places[output];
   return made;
 }
 

@@ -8,6 +8,8 @@
 
 #include "data/ids.h"
 #include "easgd/base/text.h"
+#include "easgd/config/document.h"
+#include "easgd/config/node.h"
 #include "easgd/variables/placement.h"
 #include "models/layer_reader.h"
 
@@ -21,27 +23,60 @@ bool is_name_letter(unsigned char letter) {
          letter == '.' || letter == '/';
 }
 
+/// Of an item of `other_outputs`.
+bool is_binary(Options& item) {
+  return item.choice("loss", {"binary_cross_entropy", "squared_error"}, "binary_cross_entropy") !=
+         "squared_error";
+}
+
+std::vector<Options> other_outputs(Options& model) {
+  return model.has("other_outputs") ? model.sections("other_outputs") : std::vector<Options>();
+}
+
+/// Puts the hashed tables' lookups before the server tables'.
+void order_lookups(Architecture& made) {
+  std::vector<std::size_t> places(made.lookups.size());
+  std::vector<Lookup> ordered;
+  for (const bool on_servers : {false, true}) {
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (made.lookups[i].is_on_servers != on_servers) continue;
+      places[i] = ordered.size();
+      ordered.push_back(made.lookups[i]);
+    }
+  }
+  made.lookups = ordered;
+  for (LayerSpec& spec : made.specs) {
+    if (!spec.ids.empty()) spec.lookup = places[spec.lookup];
+  }
+}
+
 /// What layers can name as their inputs.
 class Flows {
  public:
-  Flows(Options& model, const Shape& sample) {
-    const std::size_t size = element_count(sample);
+  Flows(Options& model, const Shape& sample, Objective& objective) {
+    const std::size_t size = objective.sample_size = element_count(sample);
     std::size_t offset = 0;
     std::size_t numbers = model.has("features") ? 0 : size;
     for (Options feature : numbers == 0 ? model.sections("features") : std::vector<Options>()) {
       const std::int64_t length = feature.integer("length", {1, 1 << 24}, 1);
       const bool categorical = feature.flag("categorical", false);
+      const bool is_wide = feature.has("wide") && feature.flag("wide", false);
+      const std::size_t floats = !categorical ? 0 : is_wide ? kFloatsAWideId : kFloatsAnId;
+      const IdSource source{offset, static_cast<std::size_t>(length), floats};
       const std::string name = feature.text("name");
-      flows_[name] = {
-          0, {length}, 1, IdSource{offset, static_cast<std::size_t>(length), categorical}};
-      offset += length * (categorical ? kFloatsAnId : 1);
+      offset += length * std::max<std::size_t>(floats, 1);
+      if (offset > size) feature.fail("", "lies beyond model.input");
+      if (feature.has("role")) {
+        take_role(feature, name, source, objective);
+        continue;
+      }
+      flows_[name] = {0, {length}, 1, source};
       if (categorical) unread_columns_.push_back(name);
       if (!categorical) numbers = offset;
-      if (offset > size) feature.fail("", "lies beyond model.input");
     }
     if (numbers == 0) return;
     last_ = Flow{0, offset > 0 ? Shape{static_cast<std::int64_t>(numbers)} : sample,
-                 sample.size() == 3 ? sample[2] : 1, IdSource{0, numbers, false}};
+                 sample.size() == 3 ? sample[2] : 1, IdSource{0, numbers}};
     flows_.try_emplace("input", *last_);  // A column may have either name.
     if (offset > 0) flows_.try_emplace("numeric", *last_);
   }
@@ -74,12 +109,31 @@ class Flows {
   void add(const std::string& name, const Flow& flow) {
     last_ = flows_[name] = flow;
     unread_layers_.push_back(last_name_ = name);
+    layers_.push_back(name);
   }
 
-  /// The last layer's, which must be all that nothing reads.
-  Flow output(Options& model) const {
-    if (unread_layers_.empty()) model.fail("layers", "is empty; end with a dense layer");
-    if (unread_layers_.size() > 1) {
+  /// One of `other_outputs`.
+  std::pair<Flow, Objective::Output> other_output(Options& item) {
+    const std::string name = item.text("layer");
+    if (!flows_.contains(name) || flows_[name].in_sample)
+      item.fail("layer", fmt::format("there is no layer {}", in_quotes(name)));
+    const std::string label = item.text("label");
+    if (!labels_.contains(label)) item.fail("label", "needs data with named columns");
+    if (flows_[name].shape != Shape{1})
+      item.fail("layer",
+                fmt::format("{} must give one number; end it with a dense layer of 1 unit", name));
+    std::erase(unread_layers_, name);
+    std::erase(layers_, name);
+    return {flows_[name],
+            {label, labels_[label], is_binary(item) ? LossKind::kBinary : LossKind::kSquared,
+             static_cast<float>(item.number("weight", {0, 1e30}, 1))}};
+  }
+
+  /// That of the last layer which is no other output. Nothing else may be left unread.
+  Flow output(Options& model) {
+    if (layers_.empty()) model.fail("layers", "is empty; end with a dense layer");
+    std::erase(unread_layers_, layers_.back());
+    if (!unread_layers_.empty()) {
       model.fail("layers",
                  fmt::format("no layer reads {}; name it among another's `inputs`, or remove it",
                              unread_layers_.front()));
@@ -90,11 +144,28 @@ class Flows {
                              "list only the columns to use, in data.numeric and data.categorical",
                              join(unread_columns_)));
     }
-    return flows_.at(last_name_);
+    return flows_.at(layers_.back());
   }
 
  private:
+  void take_role(Options& feature, const std::string& name, const IdSource& source,
+                 Objective& objective) {
+    const std::string role = feature.choice("role", {"id_weights", "label", "weight", "group"});
+    if (role == "label") labels_[name] = source.offset;
+    if (role == "weight") objective.weight_offset = source.offset;
+    if (role == "group") objective.group_offset = source.offset;
+    if (role == "group") objective.group_floats = source.floats;
+    const auto weighted = flows_.find(name);
+    const bool fits = role == "id_weights"
+                          ? weighted != flows_.end() && weighted->second.size() == source.count
+                          : role != "group" || source.floats > 0;
+    if (!fits) feature.fail("role", "does not suit this column");
+    if (role == "id_weights") weighted->second.in_sample->weights = source.offset;
+  }
+
   std::map<std::string, Flow> flows_;
+  std::map<std::string, std::size_t> labels_;  ///< Their offsets.
+  std::vector<std::string> layers_;
   std::optional<Flow> last_;
   std::string last_name_;
   std::vector<std::string> unread_layers_;
@@ -103,7 +174,7 @@ class Flows {
 
 void check_output(Options& model, const Architecture& made, const Flow& output) {
   const bool weighted = std::any_of(made.specs.begin(), made.specs.end(),
-                                    [](const LayerSpec& s) { return s.weight.has_value(); });
+                                    [](const LayerSpec& s) { return s.weight || !s.ids.empty(); });
   const bool wants_one = made.loss != LossKind::kSoftmax;
   if (weighted && output.shape.size() == 1 && !output.is_flat_image() &&
       (output.size() == 1) == wants_one)
@@ -137,10 +208,31 @@ LossKind read_loss(Options& model) {
                                           : LossKind::kSoftmax;
 }
 
+void ask_of_data(Options& model, Options& data) {
+  const auto has_exact_ids = [](Options& layer) {
+    const auto is_set = [&](const char* key) {
+      const config::Node* node = layer.node().find(key);
+      return node != nullptr && node->kind != config::Node::Kind::kNull;
+    };
+    return layer.choice("type", LayerReader::types()).starts_with("embedding") &&
+           !is_set("buckets") && !is_set("table");
+  };
+  if (std::vector<Options> layers = model.sections("layers");
+      std::ranges::any_of(layers, has_exact_ids))
+    config::assign(data, "id_bits=64");
+  std::vector<std::string> labels;
+  for (Options& item : other_outputs(model))
+    labels.push_back(config::json_text(item.text("label")) +
+                     (is_binary(item) ? ": binary" : ": number"));
+  if (!labels.empty() || data.node().find("other_labels") != nullptr)
+    config::assign(data, "other_labels=" + (labels.empty() ? "null" : "{" + join(labels) + "}"));
+}
+
 Architecture read_architecture(Options& model, const Shape& sample, VariableRegistry& variables) {
   Architecture made{{{.kind = LayerSpec::Kind::kSample, .output_size = element_count(sample)}},
                     read_loss(model)};
-  Flows flows(model, sample);
+  Flows flows(model, sample, made.objective);
+  LayerReader::Owners owners;
   std::vector<std::string> names;
   for (Options& layer : model.sections("layers")) {
     const std::string type = layer.choice("type", LayerReader::types());
@@ -153,10 +245,21 @@ Architecture read_architecture(Options& model, const Shape& sample, VariableRegi
     }
     names.push_back(name);
     flows.add(name,
-              LayerReader(layer, name, flows.inputs_of(layer), made.specs, variables).read(type));
+              LayerReader(layer, name, flows.inputs_of(layer), made, owners, variables).read(type));
     layer.reject_unknown();
   }
-  check_output(model, made, flows.output(model));
+  for (Options& item : other_outputs(model)) {
+    const auto [flow, output] = flows.other_output(item);
+    if (std::ranges::count(made.outputs, flow.spec) > 0) item.fail("layer", "is an output twice");
+    made.outputs.push_back(flow.spec);
+    made.objective.others.push_back(output);
+  }
+  const Flow output = flows.output(model);
+  check_output(model, made, output);
+  if (std::ranges::count(made.outputs, output.spec) > 0)
+    model.fail("other_outputs", "leaves no layer of its own for data.label");
+  made.outputs.insert(made.outputs.begin(), output.spec);
+  order_lookups(made);
   return made;
 }
 

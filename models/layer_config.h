@@ -7,6 +7,7 @@
 #include "easgd/options.h"
 #include "easgd/variables.h"
 #include "kernels/layer.h"
+#include "models/device_model.h"
 
 namespace easgd {
 
@@ -14,7 +15,8 @@ namespace easgd {
 struct IdSource {
   std::size_t offset;
   std::size_t count;
-  bool is_column;  ///< Otherwise they are plain numbers.
+  std::size_t floats = 0;              ///< Of each id of a categorical column; 0 for plain numbers.
+  std::optional<std::size_t> weights;  ///< Where each id has one.
 };
 
 /// One step of a model, checked against its inputs.
@@ -39,22 +41,31 @@ struct LayerSpec {
   std::optional<Variable> bias;
   std::optional<Variable> running_mean;
   std::optional<Variable> running_variance;
-  std::size_t weight_index = 0;     ///< In the registry.
   std::optional<double> deviation;  ///< Of an embedding's first weights.
 
-  std::vector<IdSource> ids;  ///< An embedding's.
+  // An embedding's.
+  std::vector<IdSource> ids;
   bool crosses_ids = false;
   std::size_t ids_a_sample = 0;
+  std::size_t lookup = 0;
+  std::size_t ids_before = 0;  ///< For each sample, of the earlier layers that read its table.
 };
 
 struct Architecture {
-  std::vector<LayerSpec> specs;  ///< From the sample to the output.
+  std::vector<LayerSpec> specs;  ///< The sample is the first.
   kernels::LossKind loss;
+  std::vector<std::size_t>
+      outputs;  ///< The specs of the label's, and then of the objective's others.
+  Objective objective;
+  std::vector<Lookup> lookups;
+  std::vector<tables::ServerTable> server_tables;
 };
 
 /// One sample's shape.
 Shape read_input(Options& model);
 kernels::LossKind read_loss(Options& model);
+/// Gives the `data` section the keys that follow from the layers. Throws InputError.
+void ask_of_data(Options& model, Options& data);
 
 /// Reads `model.layers` and what goes with them, and declares their variables. Throws InputError.
 Architecture read_architecture(Options& model, const Shape& sample, VariableRegistry& variables);

@@ -3,37 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "data/ids.h"
 #include "easgd/base/random.h"
 #include "models/fusion.h"
+#include "models/id_reader.h"
 #include "models/network.h"
 
 namespace easgd {
 namespace {
 
-std::optional<std::uint64_t> id_in(const float* sample, const IdSource& source, std::size_t index) {
-  return source.is_column ? load_id(sample + source.offset + index * kFloatsAnId)
-                          : id_of_number(sample[source.offset + index]);
-}
-
-/// The id that an embedding reads at `index`, before it is cut down to the table's size.
-std::optional<std::uint64_t> id_for(const LayerSpec& spec, const float* sample, std::size_t index) {
-  std::uint64_t mixed = 0;
-  for (const IdSource& source : spec.ids) {
-    if (spec.crosses_ids) {
-      const auto id = id_in(sample, source, index % source.count);
-      if (!id) return id;
-      mixed = mix_ids(mixed, *id);
-      index /= source.count;
-    } else if (index < source.count) {
-      const auto id = id_in(sample, source, index);
-      return id && spec.ids.size() > 1 ? mix_ids(&source - spec.ids.data(), *id) : id;
-    } else {
-      index -= source.count;
-    }
-  }
-  return mixed;
-}
+static_assert(kernels::Embedding::kNoId == tables::DistinctRows::kNone);
 
 /// Of one row, with room for gradients. Count them before fusing: a GPU's fused layer still holds
 /// its convolution's whole output.
@@ -51,17 +29,24 @@ class LayerModel final : public DeviceModel {
  public:
   explicit LayerModel(const Architecture& architecture)
       : architecture_(fused(architecture)), layer_activations_(activations_of(architecture)) {
+    tables_.resize(architecture_.lookups.size());
     for (const LayerSpec& spec : architecture_.specs) {
-      if (!spec.ids.empty()) embeddings_.push_back(&spec);
+      if (spec.ids.empty()) continue;
+      Table& table = tables_[spec.lookup];
+      table.buckets = spec.weight ? spec.weight->shape.front() : 0;
+      table.readers.emplace_back(spec, architecture_.specs.front().output_size, table.buckets > 0);
     }
-    ids_.resize(embeddings_.size());
   }
 
+  const Objective& objective() const override { return architecture_.objective; }
+  const std::vector<tables::ServerTable>& server_tables() const override {
+    return architecture_.server_tables;
+  }
   kernels::LossKind loss() const override { return architecture_.loss; }
 
   int classes() const override {
     if (loss() == kernels::LossKind::kSoftmax)
-      return static_cast<int>(architecture_.specs.back().output_size);
+      return static_cast<int>(architecture_.specs[architecture_.outputs.front()].output_size);
     return loss() == kernels::LossKind::kBinary ? 2 : 0;
   }
 
@@ -95,25 +80,32 @@ class LayerModel final : public DeviceModel {
     return sum;
   }
 
-  std::vector<Lookup> lookups() const override {
-    std::vector<Lookup> all;
-    for (const LayerSpec* spec : embeddings_)
-      all.push_back({spec->weight_index, spec->ids_a_sample,
-                     static_cast<std::size_t>(spec->weight->shape[1])});
-    return all;
+  std::vector<Lookup> lookups() const override { return architecture_.lookups; }
+
+  void read_ids(std::size_t lookup, const float* samples, std::span<std::uint64_t> ids,
+                std::span<std::uint32_t> marks) const override {
+    const std::size_t count = ids.size() / architecture_.lookups[lookup].ids_a_sample;
+    std::size_t begin = 0;
+    for (const IdReader& reader : tables_[lookup].readers) {
+      const std::size_t size = count * reader.ids_a_sample();
+      reader.read(samples, ids.subspan(begin, size), marks.subspan(begin, size));
+      begin += size;
+    }
   }
 
-  void find_ids(std::size_t lookup, const float* samples,
-                std::span<std::uint32_t> ids) const override {
-    const LayerSpec& spec = *embeddings_[lookup];
-    const auto buckets = static_cast<std::uint64_t>(spec.weight->shape[0]);
-    for (auto out = ids.begin(); out != ids.end();
-         samples += architecture_.specs.front().output_size) {
-      for (std::size_t index = 0; index < spec.ids_a_sample; ++index) {
-        const auto id = id_for(spec, samples, index);
-        *out++ = id ? static_cast<std::uint32_t>(*id % buckets) : kernels::Embedding::kNoId;
-      }
-    }
+  void find_rows(std::size_t lookup, const float* samples, std::span<std::uint32_t> rows,
+                 tables::RowBlock* block) override {
+    ids_.resize(rows.size());
+    read_ids(lookup, samples, ids_, rows);
+    const std::uint64_t buckets = tables_[lookup].buckets;
+    if (buckets == 0) return block->tables[architecture_.lookups[lookup].index].add(ids_, rows);
+    for (std::size_t use = 0; use < rows.size(); ++use)
+      rows[use] |= static_cast<std::uint32_t>(ids_[use] % buckets);
+  }
+
+  void read_rows_from(tables::RowSource* source) override {
+    source_ = source;
+    block_ = std::make_shared<tables::RowBlock>(architecture_.server_tables);
   }
 
   void run_with(const Pass& pass, std::span<const LookupMemory> lookups) override {
@@ -121,21 +113,35 @@ class LayerModel final : public DeviceModel {
   }
 
   void run(const Pass& pass) override {
-    std::vector<LookupMemory> lookups;
-    for (std::size_t i = 0; i < embeddings_.size(); ++i) {
-      if (pass.gradients != nullptr) throw std::logic_error("a table's gradient needs run_with");
-      ids_[i].resize(pass.rows * embeddings_[i]->ids_a_sample);
-      find_ids(i, pass.inputs, ids_[i]);
-      lookups.push_back({ids_[i].data(), nullptr});
+    if (!tables_.empty() &&
+        (pass.gradients != nullptr || (!server_tables().empty() && source_ == nullptr)))
+      throw std::logic_error("a table needs run_with, or a source of its rows");
+    if (block_) block_->clear();
+    std::vector<LookupMemory> memory;
+    for (const Lookup& lookup : architecture_.lookups) {
+      std::vector<std::uint32_t>& rows = tables_[memory.size()].rows;
+      rows.resize(pass.rows * lookup.ids_a_sample);
+      find_rows(memory.size(), pass.inputs, rows, block_.get());
+      memory.push_back({rows.data(), nullptr,
+                        lookup.is_on_servers ? block_->tables[lookup.index].rows.data() : nullptr});
     }
-    run_with(pass, lookups);
+    if (!server_tables().empty()) source_->read(block_);
+    run_with(pass, memory);
   }
 
  private:
+  struct Table {
+    std::vector<IdReader> readers;
+    std::uint64_t buckets = 0;        ///< 0 for a server table.
+    std::vector<std::uint32_t> rows;  ///< Of the last `run`.
+  };
+
   Architecture architecture_;
   std::size_t layer_activations_;
-  std::vector<const LayerSpec*> embeddings_;
-  std::vector<std::vector<std::uint32_t>> ids_;
+  std::vector<Table> tables_;  ///< By lookup.
+  std::vector<std::uint64_t> ids_;
+  tables::RowSource* source_ = nullptr;
+  std::shared_ptr<tables::RowBlock> block_;
   std::map<std::pair<int, bool>, Network> networks_;
 };
 

@@ -28,27 +28,49 @@ std::vector<std::string> activation_names() {
 std::size_t Flow::size() const { return element_count(shape); }
 
 std::vector<std::string> LayerReader::types() {
-  std::vector<std::string> all{
-      "dense",   "conv2d",  "max_pool",   "average_pool", "global_max_pool", "global_average_pool",
-      "dropout", "flatten", "batch_norm", "layer_norm",   "embedding",       "embedding_bag",
-      "concat",  "add"};
+  std::vector<std::string> all{"dense",
+                               "conv2d",
+                               "max_pool",
+                               "average_pool",
+                               "global_max_pool",
+                               "global_average_pool",
+                               "dropout",
+                               "flatten",
+                               "batch_norm",
+                               "layer_norm",
+                               "embedding",
+                               "embedding_bag",
+                               "concat",
+                               "add",
+                               "multiply",
+                               "dot",
+                               "fm",
+                               "cross"};
   for (const std::string& name : activation_names()) all.push_back(name);
   return all;
 }
 
 LayerReader::LayerReader(Options options, std::string name, std::vector<Flow> inputs,
-                         std::vector<LayerSpec>& specs, VariableRegistry& variables)
+                         Architecture& architecture, Owners& owners, VariableRegistry& variables)
     : options_(std::move(options)),
       name_(std::move(name)),
       inputs_(std::move(inputs)),
       flow_(inputs_.front()),
-      specs_(specs),
+      architecture_(architecture),
+      specs_(architecture.specs),
+      owners_(owners),
       variables_(variables) {}
 
 Flow LayerReader::read(const std::string& type) {
   const bool joins = type == "concat" || type == "add";
   if (type.starts_with("embedding")) {
     embedding(type == "embedding_bag");
+  } else if (type == "dot" || type == "multiply") {
+    multiply(inputs_, type == "dot");
+  } else if (type == "fm") {
+    factorization_machine();
+  } else if (type == "cross" && inputs_.size() == 1) {
+    cross_network();
   } else if (joins != (inputs_.size() > 1)) {
     options_.fail("inputs",
                   joins ? "name two or more layers, as in `inputs: [a, b]`"
@@ -74,15 +96,19 @@ Flow LayerReader::read(const std::string& type) {
 }
 
 void LayerReader::dense() {
-  const auto inputs = static_cast<int>(flow_.size());
   const auto units = static_cast<int>(options_.integer("units", kSide));
   const std::string after = activation();
-  LayerSpec spec = with_weights({units, inputs}, flow_.channels);
-  spec.shape = [=, relu = after == "relu"](int batch_size, bool) {
+  add_dense(units, after == "relu");
+  if (after != "relu") activate(after);
+}
+
+void LayerReader::add_dense(int units, bool relu, const std::string& part) {
+  const auto inputs = static_cast<int>(flow_.size());
+  LayerSpec spec = with_weights({units, inputs}, flow_.channels, part);
+  spec.shape = [=](int batch_size, bool) {
     return kernels::Dense{batch_size, inputs, units, relu};
   };
   push(spec, {units}, 1);
-  if (after != "relu") activate(after);
 }
 
 void LayerReader::conv2d() {
@@ -146,33 +172,6 @@ void LayerReader::norm(bool batch) {
   activate(activation());
 }
 
-void LayerReader::embedding(bool bag) {
-  LayerSpec spec{.crosses_ids = options_.flag("cross", false)};
-  std::size_t count = spec.crosses_ids ? 1 : 0;
-  for (const Flow& input : inputs_) {
-    if (!input.in_sample) {
-      options_.fail("", fmt::format("{} reads ids from the data, and not from a layer; name a "
-                                    "categorical column, as in `input: COLUMN`",
-                                    name_));
-    }
-    spec.ids.push_back(*input.in_sample);
-    count = spec.crosses_ids ? count * input.in_sample->count : count + input.in_sample->count;
-    if (static_cast<double>(count) > kSide.high) options_.fail("", "reads over 2^24 ids a sample");
-  }
-  const std::int64_t buckets = options_.integer("buckets", {1, 4e9});
-  const auto width = static_cast<int>(options_.integer("dim", {1, 2048}));
-  const bool mean = bag && options_.choice("combiner", {"mean", "sum"}, "mean") == "mean";
-  spec.deviation = options_.number("init_stddev", {0, 1e3}, 0.05);
-  spec.weight_index = variables_.variables().size();
-  spec.weight = declare("weight", {buckets, width}, {.policy = Policy::kByRows});
-  spec.ids_a_sample = count;
-  const auto ids = static_cast<int>(count);
-  spec.shape = [=](int batch_size, bool) {
-    return kernels::Embedding{bag ? batch_size : batch_size * ids, bag ? ids : 1, width, mean};
-  };
-  push(spec, {std::int64_t{bag ? 1 : ids} * width}, 1);
-}
-
 void LayerReader::concat() {
   const Shape positions(flow_.shape.begin(), flow_.shape.end() - 1);
   LayerSpec spec{.kind = SpecKind::kConcat, .positions = element_count(positions)};
@@ -189,6 +188,10 @@ void LayerReader::concat() {
   Shape shape = positions;
   shape.push_back(width);
   push(spec, shape, shape.size() == 3 ? width : 1);
+  const std::int64_t field_width = inputs_.front().field_width;
+  if (std::ranges::all_of(inputs_,
+                          [&](const Flow& each) { return each.field_width == field_width; }))
+    flow_.field_width = field_width;
 }
 
 void LayerReader::add() {
@@ -226,12 +229,13 @@ std::string LayerReader::activation() {
   return options_.choice("activation", names, "none");
 }
 
-LayerSpec LayerReader::with_weights(const Shape& shape, std::int64_t channels) {
-  return {.weight = declare("weight", shape, {.channels_last = channels}),
-          .bias = declare("bias", {shape.front()})};
+LayerSpec LayerReader::with_weights(const Shape& shape, std::int64_t channels,
+                                    const std::string& part) {
+  return {.weight = declare(part + "weight", shape, {.channels_last = channels}),
+          .bias = declare(part + "bias", {shape.front()})};
 }
 
-Variable LayerReader::declare(const char* role, const Shape& shape,
+Variable LayerReader::declare(const std::string& role, const Shape& shape,
                               const VariableOptions& options) {
   return config::blame(options_, "",
                        [&] { return variables_.get_variable(name_ + "." + role, shape, options); });
@@ -252,7 +256,7 @@ void LayerReader::push(LayerSpec spec, Shape shape, std::int64_t channels) {
 
 std::size_t LayerReader::values_of(const Flow& flow) {
   if (!flow.in_sample) return flow.spec;
-  if (flow.in_sample->is_column) {
+  if (flow.in_sample->floats > 0) {
     options_.fail(
         "", fmt::format("{} is given a categorical column; put an embedding between them", name_));
   }

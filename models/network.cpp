@@ -6,11 +6,9 @@ namespace easgd {
 
 Network::Network(kernels::Device& device, const Architecture& architecture, int batch_size,
                  bool training)
-    : device_(&device), loss_(architecture.loss), batch_size_(batch_size) {
-  std::size_t lookups = 0;
+    : device_(&device), architecture_(&architecture), batch_size_(batch_size) {
   for (const LayerSpec& spec : architecture.specs) {
-    Stage& stage = stages_.emplace_back(Stage{.spec = &spec, .lookup = lookups});
-    lookups += spec.ids.empty() ? 0 : 1;
+    Stage& stage = stages_.emplace_back(Stage{.spec = &spec});
     if (spec.kind == LayerSpec::Kind::kSample || (spec.only_in_training && !training)) continue;
     if (spec.shape) stage.layer = device.make_layer(spec.shape(batch_size, training));
     stage.memory = {device, batch_size_ * spec.output_size};
@@ -20,14 +18,13 @@ Network::Network(kernels::Device& device, const Architecture& architecture, int 
 }
 
 void Network::plan_gradients(bool training) {
-  std::vector<bool> learns;
-  std::size_t widest = stages_.back().spec->output_size;
-  for (const Stage& stage : stages_) {
+  std::size_t widest = stages_[architecture_->outputs.front()].spec->output_size;
+  for (Stage& stage : stages_) {
     const LayerSpec& spec = *stage.spec;
-    learns.push_back(
-        training && (spec.weight || std::any_of(spec.inputs.begin(), spec.inputs.end(),
-                                                [&](std::size_t i) -> bool { return learns[i]; })));
-    if (learns.back()) widest = std::max(widest, spec.output_size);
+    stage.learns = training && (spec.weight || !spec.ids.empty() ||
+                                std::ranges::any_of(
+                                    spec.inputs, [&](std::size_t i) { return stages_[i].learns; }));
+    if (stage.learns) widest = std::max(widest, spec.output_size);
   }
   std::vector<float*> idle;
   const auto take = [&] {
@@ -36,14 +33,14 @@ void Network::plan_gradients(bool training) {
     idle.pop_back();
     return taken;
   };
-  stages_.back().gradient = take();
+  for (const std::size_t output : architecture_->outputs) stages_[output].gradient = take();
   for (std::size_t i = stages_.size(); i-- > 0;) {
-    if (!learns[i]) continue;
     Stage& stage = stages_[i];
+    if (!stage.learns) continue;
     for (const std::size_t input : stage.spec->inputs) {
       float*& gradient = stages_[input].gradient;
       const bool adds = gradient != nullptr;
-      if (learns[input] && !adds) gradient = take();
+      if (stages_[input].learns && !adds) gradient = take();
       stage.paths.push_back({gradient, adds});
       if (adds && stage.layer) idle.push_back(stage.scratch = take());
     }
@@ -74,15 +71,40 @@ void Network::each_block(const Stage& stage, const Visit& visit) const {
 void Network::run(const Pass& pass, std::span<const LookupMemory> lookups) {
   stages_.front().output = pass.inputs;
   for (Stage& stage : std::span(stages_).subspan(1)) forward(stage, pass, lookups);
-  const Stage& last = stages_.back();
-  const std::size_t outputs = last.spec->output_size;
-  if (pass.outputs != nullptr)
-    device_->copy_block({1, batch_size_ * outputs, last.output, 0, pass.outputs, 0});
-  device_->loss({pass.rows, static_cast<int>(outputs), last.output, pass.labels, last.gradient,
-                 &pass.score->loss_sum, &pass.score->correct, loss_});
+  add_losses(pass);
   if (pass.gradients == nullptr) return;
   for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-    if (stage->gradient != nullptr) backward(*stage, pass.gradients, lookups);
+    if (stage->learns) backward(*stage, pass.gradients, lookups);
+  }
+}
+
+void Network::add_losses(const Pass& pass) {
+  const Objective& objective = architecture_->objective;
+  float* copies = pass.outputs;
+  for (std::size_t i = 0; i < architecture_->outputs.size(); ++i) {
+    const Stage& stage = stages_[architecture_->outputs[i]];
+    const std::size_t width = stage.spec->output_size;
+    if (copies != nullptr) {
+      device_->copy_block({1, batch_size_ * width, stage.output, 0, copies, 0});
+      copies += batch_size_ * width;
+    }
+    kernels::Loss loss{pass.rows,
+                       static_cast<int>(width),
+                       stage.output,
+                       pass.labels,
+                       stage.gradient,
+                       &pass.score->loss_sum,
+                       &pass.score->correct,
+                       architecture_->loss,
+                       stages_.front().spec->output_size};
+    if (objective.weight_offset) loss.weights = pass.inputs + *objective.weight_offset;
+    if (i > 0) {
+      const Objective::Output& other = objective.others[i - 1];
+      loss.kind = other.loss;
+      loss.targets = pass.inputs + other.label_offset;
+      loss.scale = other.weight;
+    }
+    device_->loss(loss);
   }
 }
 
@@ -107,8 +129,11 @@ void Network::forward(Stage& stage, const Pass& pass, std::span<const LookupMemo
                    .bias = in_weights(spec.bias),
                    .random_key = pass.random_key,
                    .running_mean = in_weights(spec.running_mean),
-                   .running_variance = in_weights(spec.running_variance),
-                   .ids = spec.ids.empty() ? nullptr : lookups[stage.lookup].ids};
+                   .running_variance = in_weights(spec.running_variance)};
+  if (!spec.ids.empty()) {
+    stage.tensors.ids = lookups[spec.lookup].ids + batch_size_ * spec.ids_before;
+    if (!spec.weight) stage.tensors.weight = lookups[spec.lookup].rows;
+  }
   stage.layer->forward(stage.tensors);
 }
 
@@ -127,9 +152,13 @@ void Network::backward(Stage& stage, float* arena, std::span<const LookupMemory>
   kernels::LayerTensors& tensors = stage.tensors;
   tensors.output_gradient = stage.gradient;
   tensors.input_gradient = path.adds ? stage.scratch : path.to;
-  if (spec.weight)
+  if (!spec.ids.empty()) {
     tensors.weight_gradient =
-        spec.ids.empty() ? spec.weight->in(arena) : lookups[stage.lookup].gradient;
+        lookups[spec.lookup].gradient +
+        batch_size_ * spec.ids_before * architecture_->lookups[spec.lookup].width;
+  } else if (spec.weight) {
+    tensors.weight_gradient = spec.weight->in(arena);
+  }
   if (spec.bias) tensors.bias_gradient = spec.bias->in(arena);
   stage.layer->backward(tensors);
   if (!path.adds) return;

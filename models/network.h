@@ -27,13 +27,14 @@ class Network {
     kernels::Buffer<float> memory;
     const float* output = nullptr;
     kernels::LayerTensors tensors;
-    std::size_t lookup = 0;
+    bool learns = false;        ///< Some weight lies behind it.
     float* gradient = nullptr;  ///< Of its output; null if nobody needs it.
     std::vector<Path> paths;
     float* scratch = nullptr;  ///< Where its layer writes a gradient that is to be added.
   };
 
   void plan_gradients(bool training);
+  void add_losses(const Pass& pass);
   void forward(Stage& stage, const Pass& pass, std::span<const LookupMemory> lookups);
   void backward(Stage& stage, float* arena, std::span<const LookupMemory> lookups);
   /// Calls visit(input's number, block) with the copies that make a slice, a concat or a sum.
@@ -41,7 +42,7 @@ class Network {
   void each_block(const Stage& stage, const Visit& visit) const;
 
   kernels::Device* device_;
-  kernels::LossKind loss_;
+  const Architecture* architecture_;
   std::size_t batch_size_;
   std::vector<Stage> stages_;
   /// Stages take turns with these, which therefore stay in cache. A plain chain needs two.

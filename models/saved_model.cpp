@@ -9,6 +9,7 @@
 #include "easgd/base/limits.h"
 #include "easgd/storage/run_directory.h"
 #include "easgd/storage/safetensors.h"
+#include "easgd/storage/table_tensors.h"
 #include "easgd/variables/placement.h"
 #include "kernels/cpu/cpu_device.h"
 #include "models/device_model.h"
@@ -33,7 +34,8 @@ SavedModel::SavedModel(const std::string& path, const Registries& registries, in
                      " holds weights but no architecture; only a model that was trained from a "
                      "config can be run");
   }
-  if (metadata["easgd_format"] != "1") throw InputError(path_ + " is damaged: it names no format");
+  if (metadata["easgd_format"] != "1" && metadata["easgd_format"] != "2")
+    throw InputError(path_ + " is damaged: it names no format");
   preprocessing_ = metadata["preprocessing"];
   Options architecture = Options::parse(metadata["architecture"], path_ + ", architecture");
   const std::vector<std::string> types = registries.models.names();
@@ -45,7 +47,7 @@ SavedModel::SavedModel(const std::string& path, const Registries& registries, in
   VariableRegistry variables;
   model_ = registries.models.at(type)(architecture, input_, variables);
 
-  const auto* layers = dynamic_cast<const DeviceModel*>(model_.get());
+  auto* layers = dynamic_cast<DeviceModel*>(model_.get());
   const std::size_t row_bytes =
       sizeof(float) *
       (element_count(input_) + (layers != nullptr ? layers->activations_per_row() : 0));
@@ -58,6 +60,10 @@ SavedModel::SavedModel(const std::string& path, const Registries& registries, in
       row_bytes > std::min<std::uint64_t>(physical_memory_bytes() / 2, 1ULL << 32U))
     throw InputError(path_ + " claims a larger model than it holds, or than this machine can run");
   weights_.resize(variables.arena_size());
+  if (layers != nullptr && !layers->server_tables().empty()) {
+    rows_ = std::make_unique<ModelRows>(path_, layers->server_tables());
+    layers->read_rows_from(rows_.get());
+  }
   load_tensors(path_, variables.variables(), weights_.data());
 
   has_class_names_ = metadata.contains("class_names");
@@ -68,6 +74,12 @@ SavedModel::SavedModel(const std::string& path, const Registries& registries, in
     class_names_.push_back(std::to_string(class_names_.size()));
   if (std::ssize(class_names_) != model_->classes())
     throw InputError(path_ + " is damaged: its class names do not match its outputs");
+}
+
+std::vector<std::string> SavedModel::other_labels() const {
+  std::vector<std::string> labels;
+  for (const Objective::Output& other : objective_of(*model_).others) labels.push_back(other.label);
+  return labels;
 }
 
 Options SavedModel::preprocessing() const {
@@ -100,10 +112,16 @@ std::vector<Prediction> SavedModel::predict(const Batch& batch) {
             ? "the model's output is not finite; is an input far beyond what it was trained on?"
             : "the model gave no finite outputs; a plug-in's has to fill in Pass::outputs");
   }
-  const std::ptrdiff_t width = std::ssize(outputs) / batch.rows;
+  const std::vector<Objective::Output>& others = objective_of(*model_).others;
+  const std::ptrdiff_t width = std::ssize(outputs) / batch.rows - std::ssize(others);
   std::vector<Prediction> made;
-  for (auto row = outputs.begin(); row != outputs.end(); row += width) {
+  for (auto row = outputs.begin(); std::ssize(made) < batch.rows; row += width) {
     Prediction& own = made.emplace_back(Prediction{.value = *row});
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      const double output = outputs[(width + i) * batch.rows + made.size() - 1];
+      own.others.push_back(
+          others[i].loss == kernels::LossKind::kBinary ? 1 / (1 + std::exp(-output)) : output);
+    }
     if (class_names_.empty()) continue;
     std::vector<double>& odds = own.probabilities;
     odds.assign(row, row + width);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "easgd/tables/row_block.h"
 #include "easgd/worker.h"
 #include "models/scoring.h"
 
@@ -10,6 +11,7 @@ struct Prediction {
   std::size_t label = 0;
   std::vector<double> probabilities;  ///< In class order; empty if the model predicts a number.
   float value = 0;                    ///< That number.
+  std::vector<double> others;         ///< For each other label: its probability, or its number.
 };
 
 /// A model file, ready to run on the CPU. One thread at a time may use it. Every failure is an
@@ -27,6 +29,7 @@ class SavedModel {
   Labels::Kind label_kind() const {
     return class_names_.empty() ? Labels::Kind::kNumbers : Labels::Kind::kClasses;
   }
+  std::vector<std::string> other_labels() const;
   /// Keys of a `data` section.
   Options preprocessing() const;
 
@@ -45,6 +48,7 @@ class SavedModel {
   bool has_class_names_ = false;
   int batch_size_ = 64;
   std::unique_ptr<kernels::Device> device_;
+  std::unique_ptr<tables::RowSource> rows_;
   std::unique_ptr<Model> model_;
   std::vector<float> weights_;
 };

@@ -16,8 +16,14 @@ std::vector<float> outputs_for(kernels::Device& device, Model& model, const floa
 Evaluation evaluate(kernels::Device& device, Model& model, const float* weights, const Scan& scan,
                     int batch_size);
 
+/// A sample of two classes, as a model has ranked it.
+struct Ranked {
+  float margin;  ///< For class 1.
+  float weight;  ///< Its sign is that of the class, as in -1 for a plain sample of class 0.
+};
+
 /// The chance that a positive scores above a negative, a tie counting half. Nothing unless there
-/// are both.
-std::optional<double> area_under_curve(std::vector<float> negatives, std::vector<float> positives);
+/// are both. It sorts them.
+std::optional<double> area_under_curve(std::span<Ranked> samples);
 
 }  // namespace easgd

@@ -133,7 +133,8 @@ protocol::TrainerRecord ClientSession::record(std::uint32_t rank, Instant now) c
           is_present(now),
           false,
           is_working(now) ? samples_per_second_ : 0,
-          state_.processes};
+          state_.processes,
+          state_.peak_resident_bytes};
 }
 
 }  // namespace easgd::ps

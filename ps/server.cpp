@@ -10,8 +10,10 @@
 #include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
+#include "easgd/config/plugins.h"
 #include "easgd/job/end_watch.h"
 #include "easgd/metrics/gauges.h"
+#include "easgd/optimizers/built_in.h"
 #include "easgd/transport/listen.h"
 
 namespace easgd::ps {
@@ -52,7 +54,23 @@ class Warnings {
   Instant forget_at_;
 };
 
-void publish_load(const Shard& shard) {
+/// Plug-ins are loaded only once a table needs one, and only those that this task's config names.
+OptimizerMaker optimizer_maker(const Options& config, const OptimizerRegistry* given) {
+  return [config, given, own = std::make_shared<Registries>()](const std::string& json) {
+    Options section = Options::parse(json, "a table's optimizer");
+    const std::string name = section.text("name");
+    const OptimizerRegistry& registry = given != nullptr ? *given : own->optimizers;
+    const auto is_known = [&] { return std::ranges::count(registry.names(), name) > 0; };
+    if (own->optimizers.names().empty()) register_built_in_optimizers(own->optimizers);
+    if (!is_known() && given == nullptr) load_plugins(config, *own);
+    if (is_known()) return make_optimizer(registry, section);
+    throw InputError(fmt::format(
+        "it lacks the optimizer {} of a table; give the servers a config whose `plugins` has it",
+        in_quotes(name)));
+  };
+}
+
+void publish_load(const Shard& shard, const protocol::RowLoad& rows) {
   const protocol::ShardLoad& load = shard.load();
   gauges::set("shard_requests_total", "Requests that the shard has served.", load.requests);
   gauges::set("shard_repeats_total", "Requests that came again.", load.repeats);
@@ -60,11 +78,15 @@ void publish_load(const Shard& shard) {
   gauges::set("shard_served_bytes_total", "Tensor bytes of the served requests.", load.bytes);
   gauges::set("shard_center_bytes", "The shard's part of the center.", load.center_bytes);
   gauges::set("shard_filled", "1 while the shard holds its part.", shard.is_filled() ? 1 : 0);
+  if (rows.state == protocol::RowState::kUnset) return;
+  gauges::set("shard_rows", "The server's own rows of server tables.", rows.rows);
+  gauges::set("shard_row_bytes", "The memory of its rows, and of its copy of another's.",
+              rows.bytes);
 }
 
 }  // namespace
 
-ServerOptions server_options(const Job& job) {
+ServerOptions server_options(const Job& job, const OptimizerRegistry* optimizers) {
   const auto& servers = job.roles.servers;
   const auto own = std::find(servers.begin(), servers.end(), job.task);
   const NetworkSettings& network = job.settings.network;
@@ -77,13 +99,17 @@ ServerOptions server_options(const Job& job) {
                            .lease = network.lease,
                            .max_center_bytes = physical_memory_bytes(),
                            .job_name = network.job_name};
+  RowServiceOptions rows{.make_optimizer = optimizer_maker(job.config, optimizers),
+                         .max_bytes = shard.max_center_bytes / 10 * 9};
+  if (servers.size() > 1) rows.addresses = job.servers().addresses;
   // Beyond 8 threads, the one that does the arithmetic could not keep up.
   return {shard,
           {.io_threads = std::clamp(usable_cores() / 2, 1, 8),
            .shared_incarnation =
                network.shared_memory ? std::optional(shard.shard_incarnation) : std::nullopt,
            .emulation = network.emulate},
-          [watch = EndWatch(job)] { return watch.has_finished(); }};
+          [watch = EndWatch(job)] { return watch.has_finished(); },
+          rows};
 }
 
 Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited) {
@@ -106,6 +132,8 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
                  const std::stop_token& abandon, const std::stop_token& unneeded) {
   Shard shard(options.shard, Clock::now());
   Listener listener(std::move(socket), secret, options.listener);
+  RowService rows(options.rows, {options.shard.index, options.shard.shard_incarnation,
+                                 options.shard.lease, secret});
   ShardEffects effects;
   Warnings warnings;
   std::uint64_t peak_bytes = 0;
@@ -116,9 +144,11 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
     return awake_at = now;
   };
   const auto carry_out = [&](Instant now) {
+    rows.follow(shard.generation());
     for (auto& [route, each] : effects.messages) {
       if (auto* status = std::get_if<protocol::Status>(&each)) {
         status->load.peak_resident_bytes = peak_bytes;
+        status->load.rows = rows.load();
       }
       listener.send(route, std::move(each));
     }
@@ -130,6 +160,8 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
   };
   const Listener::Handler answer = [&](protocol::Message message, const Route& from) {
     const Instant now = look_at_clock();
+    if (const auto* request = std::get_if<protocol::RowRequest>(&message))
+      return listener.send(from, rows.answer(*request, now));
     shard.receive(std::move(message), from, now, effects);
     carry_out(now);
   };
@@ -142,9 +174,11 @@ Shard::End serve(const ServerOptions& options, Descriptor socket, const Secret& 
     next_check = now + kCheckInterval;
     for (const Route& route : listener.take_closed()) shard.disconnect(route);
     shard.tick(now, effects);
+    rows.tick(now);
+    for (const std::string& warning : rows.take_warnings()) warnings.write(warning, now);
     carry_out(now);
     peak_bytes = peak_resident_bytes();
-    if (gauges::are_served()) publish_load(shard);
+    if (gauges::are_served()) publish_load(shard, rows.load());
     if (stop_requested()) shard.interrupt(now);
     if (const auto end = shard.end(now)) {
       log::info(fmt::format("served {} requests; peak memory {}", shard.load().requests,

@@ -5,6 +5,7 @@
 #include "easgd/base/file.h"
 #include "easgd/job/job.h"
 #include "easgd/transport/listener.h"
+#include "ps/rows/row_service.h"
 #include "ps/shard.h"
 
 namespace easgd::ps {
@@ -13,10 +14,12 @@ struct ServerOptions {
   ShardOptions shard;
   ListenerOptions listener;
   std::function<bool()> has_finished;  ///< By the run directory. It may be empty.
+  RowServiceOptions rows;
 };
 
-/// For the shard that this task holds.
-ServerOptions server_options(const Job& job);
+/// For the shard that this task holds. Server tables take their optimizers from `optimizers`,
+/// which must outlive it, or else from the built-in ones and the config's plug-ins.
+ServerOptions server_options(const Job& job, const OptimizerRegistry* optimizers = nullptr);
 
 /// This task's listening socket, which may be one that a launcher has opened. It refuses to listen
 /// beyond loopback unprotected. Throws InputError.

@@ -65,6 +65,7 @@ class Shard {
   /// Whom the shard waits for, if anyone.
   std::string awaited(Instant now) const;
 
+  std::uint64_t generation() const { return generation_; }
   protocol::Phase phase() const { return directive_.phase; }
   bool is_filled() const { return bootstrap_.is_done(); }
   /// Whether the chief is away, so that the run directory may know more of the job than this.

@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE)
 easgd_configure(_native
-  SOURCES native/group.cpp native/lent_replica.cpp native/module.cpp native/session.cpp
+  SOURCES native/group.cpp native/lent_replica.cpp native/module.cpp native/rows.cpp
+          native/session.cpp
   USES easgd_services
   DEPENDS fmt::fmt)
 # Its copy of our code must never be taken for that of a libeasgd.so in the same process.

@@ -1,6 +1,7 @@
 # All that a task needs but a model, so that the Python package carries no layers.
 easgd_library(easgd_services
-  SOURCES colocated_services.cpp embedded_training.cpp embedded_worker.cpp leased_samples.cpp
+  SOURCES colocated_services.cpp embedded_rows.cpp embedded_training.cpp embedded_worker.cpp
+          leased_samples.cpp
   USES easgd_worker easgd_ps
   DEPENDS fmt::fmt Threads::Threads)
 

@@ -41,8 +41,9 @@ ColocatedServices::ColocatedServices(worker::Training& training, EndWatch end_wa
     const Secret secret = job.secret();
     Descriptor socket = ps::listen_as(job, secret);
     if (job.address().port == 0) training.set_own_address(address_of(socket));
-    serving_ = std::async(std::launch::async, ps::serve, ps::server_options(job), std::move(socket),
-                          secret, abandoned, work_ended_.get_token());
+    serving_ =
+        std::async(std::launch::async, ps::serve, ps::server_options(job, training.optimizers()),
+                   std::move(socket), secret, abandoned, work_ended_.get_token());
   }
   const bool is_provisional = job.roles.is_open && !job.roles.has_dedicated_chief();
   is_chief_ = job.task == job.roles.chief && !(is_provisional && finds_a_dedicated_chief(training));

@@ -7,6 +7,7 @@
 #include "easgd/base/process.h"
 #include "easgd/cluster/scheduler.h"
 #include "easgd/config/document.h"
+#include "easgd/optimizers/built_in.h"
 
 namespace easgd::task {
 
@@ -30,6 +31,18 @@ Job embedded_job(Options config, const ClusterSpec& cluster, const std::optional
   return job;
 }
 
+tables::ServerTable read_server_table(const std::string& name, const std::string& json) {
+  Options options = Options::parse(json, "the table " + name);
+  auto table = tables::ServerTable::read(
+      name, static_cast<std::uint32_t>(options.integer("dim", {1, tables::kMaxWidth})), options);
+  OptimizerRegistry registry;
+  register_built_in_optimizers(registry);
+  const Options section = options.required_section("optimizer");
+  adopt_optimizer(table, *make_optimizer(registry, section), section);
+  options.reject_unknown();
+  return table;
+}
+
 ForeignOptimizer::ForeignOptimizer(const Job& job, const std::atomic<double>& rate) : rate_(rate) {
   Options config = job.config;
   const ElasticSettings& elastic = job.settings.elastic;
@@ -44,7 +57,8 @@ ForeignOptimizer::ForeignOptimizer(const Job& job, const std::atomic<double>& ra
 }
 
 EmbeddedTraining::EmbeddedTraining(Job job, std::unique_ptr<Optimizer> inner,
-                                   const VariableRegistry& variables, std::uint64_t samples)
+                                   const VariableRegistry& variables, std::uint64_t samples,
+                                   std::vector<tables::ServerTable> server_tables)
     : Training(std::move(job)), samples_(samples) {
   if (!inner) throw InputError("ElasticAverageOptimizer needs an inner optimizer");
   if (variables.variables().empty())
@@ -58,6 +72,7 @@ EmbeddedTraining::EmbeddedTraining(Job job, std::unique_ptr<Optimizer> inner,
     required_settings_ = fmt::format("the number of samples={}\nthe samples of a step={}\n",
                                      samples, job_.settings.train.samples_a_step());
   }
+  server_tables_ = std::move(server_tables);
   complete(variables, std::move(inner), job_.config.section("optimizer"));
 }
 

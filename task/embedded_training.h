@@ -16,6 +16,10 @@ namespace easgd::task {
 Job embedded_job(Options config, const ClusterSpec& cluster, const std::optional<Task>& task,
                  bool asks_scheduler = true);
 
+/// A server table of such a program, from the JSON of its `dim`, its `optimizer` and the keys that
+/// a layer has. Throws InputError.
+tables::ServerTable read_server_table(const std::string& name, const std::string& json);
+
 /// Stands in for another framework's optimizer, of which we know only the rate.
 class ForeignOptimizer final : public Optimizer {
  public:
@@ -33,7 +37,7 @@ class EmbeddedTraining final : public worker::Training {
  public:
   /// With `samples`, the job deals out the indices of so many.
   EmbeddedTraining(Job job, std::unique_ptr<Optimizer> inner, const VariableRegistry& variables,
-                   std::uint64_t samples = 0);
+                   std::uint64_t samples = 0, std::vector<tables::ServerTable> server_tables = {});
 
   std::uint64_t samples() const { return samples_; }
   worker::Plan plan(const Manifest& done) override;

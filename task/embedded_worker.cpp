@@ -4,6 +4,7 @@
 
 #include "easgd/base/host_arena.h"
 #include "easgd/base/log.h"
+#include "easgd/base/signals.h"
 #include "easgd/storage/safetensors.h"
 #include "ps/server.h"
 
@@ -15,6 +16,7 @@ EmbeddedWorker::EmbeddedWorker(EmbeddedTraining& training, worker::Replica& repl
       replica_(replica),
       loop_(std::move(loop)),
       lease_(training.samples()),
+      rows_(training),
       leads_(training.job().task == training.job().roles.chief) {
   if (training.has_data()) loop_.samples = &lease_;
   loop_.between_turns = [this] { training_.serve_first_weights(); };
@@ -53,6 +55,7 @@ void EmbeddedWorker::start() {
   const auto rank = job.roles.rank_of(job.task);
   if (!rank) return static_cast<void>(finish());
   if (rank == 0) recorder_.emplace(training_, run_);
+  loop_.rows = rows_.connect(static_cast<std::uint32_t>(*rank));
   worker_.emplace(training_, replica_, run_, services_->hooks(), loop_);
 }
 
@@ -79,6 +82,14 @@ void EmbeddedWorker::look_ahead(std::uint64_t steps) {
 bool EmbeddedWorker::running() {
   start();
   return may_step_ = !code_ && worker_ && told([&] { return worker_->running(); });
+}
+
+void EmbeddedWorker::await_rows(EmbeddedRows::Fetch& fetch, bool may_turn) {
+  while (!rows_.await(fetch)) {
+    if (stop_requested() && !may_step_)
+      throw Error("stopped while waiting for rows", stop_exit_code());
+    if (may_turn && may_step_) running();
+  }
 }
 
 void EmbeddedWorker::step(std::span<const GradientRows> rows) {
@@ -117,6 +128,7 @@ ExitCode EmbeddedWorker::finish() {
   // The program may go on for long, or start another job in the same directory.
   last_work_ = own_work();
   worker_.reset();
+  rows_.end();
   services_.reset();
   return *code_;
 }
@@ -130,6 +142,7 @@ void EmbeddedWorker::abandon(const Error& cause) {
   may_step_ = false;
   last_work_ = own_work();
   worker_.reset();
+  rows_.end();
   services_.reset();
 }
 

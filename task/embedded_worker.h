@@ -4,6 +4,7 @@
 #include <span>
 
 #include "task/colocated_services.h"
+#include "task/embedded_rows.h"
 #include "task/embedded_training.h"
 #include "task/leased_samples.h"
 #include "worker/worker_shell.h"
@@ -31,6 +32,9 @@ class EmbeddedWorker {
   std::optional<std::string> optimizer_file() const {
     return worker_ ? worker_->optimizer_file() : std::nullopt;
   }
+  EmbeddedRows& rows() { return rows_; }
+  /// With `may_turn`, the worker goes on meanwhile as in `running`, and may change the replica.
+  void await_rows(EmbeddedRows::Fetch& fetch, bool may_turn);
   const LeasedSamples& lease() const { return lease_; }
   /// The replica then holds the last center.
   ExitCode finish();
@@ -61,6 +65,7 @@ class EmbeddedWorker {
   worker::Replica& replica_;
   worker::WorkerShell::Loop loop_;
   LeasedSamples lease_;
+  EmbeddedRows rows_;
   std::optional<ColocatedServices> services_;
   std::optional<worker::WorkerShell> worker_;
   std::optional<worker::Recorder> recorder_;

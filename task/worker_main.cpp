@@ -40,6 +40,7 @@ ExitCode run(const std::vector<std::string>& arguments, const Registries& regist
   if (job.task != job.roles.chief && job.is_over()) return ExitCode::kFinished;
 
   training.survey();
+  if (job.task == job.roles.chief) training.count_ids(false);
   std::unique_ptr<Feed> feed;
   if (const auto rank = job.roles.rank_of(job.task)) {
     training.check_memory(1);

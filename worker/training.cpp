@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <xxhash.h>
 #include <cmath>
 #include <numeric>
 
@@ -20,11 +21,14 @@ bool is_same_data(const DataRecord& before, const DataRecord& now) {
 }  // namespace
 
 void Training::complete(const VariableRegistry& variables, std::unique_ptr<Optimizer> inner,
-                        const Options& optimizer) {
+                        const Options& optimizer, const OptimizerRegistry* registry) {
   // A server that is told only of itself still needs a layout.
   if (job_.roles.servers.empty()) job_.roles.servers = {job_.task};
   layout_.emplace(variables, job_.settings.placement.policy, job_.roles.servers);
-  pipeline_.emplace(std::move(inner), optimizer, variables, job_.settings, moving_rate());
+  pipeline_.emplace(
+      std::move(inner), optimizer, variables, job_.settings, moving_rate(), registry,
+      std::span(server_tables_).first(registry != nullptr ? server_tables_.size() : 0));
+  if (!server_tables_.empty()) check_server_tables();
   groups_ = job_.settings.elastic.groups(variables.variables(), pipeline_->sparse_tables(),
                                          job_.roles.trainer_count());
   warm_start_.emplace(job_.config.section("train"), variables.variables());
@@ -35,6 +39,49 @@ void Training::complete(const VariableRegistry& variables, std::unique_ptr<Optim
   }
 }
 
+void Training::check_server_tables() {
+  Settings& settings = job_.settings;
+  Options elastic = job_.config.section("elastic");
+  if (settings.elastic.algorithm().exchanges_once)
+    elastic.fail(
+        "algorithm",
+        "keeps workers apart, but they share server tables; give every embedding `buckets`");
+  if (settings.train.deterministic && job_.roles.trainer_count() != 1) {
+    job_.config.section("train").fail(
+        "deterministic", "cannot order several workers' pushes to server tables; use one worker");
+  }
+  constexpr std::uint64_t kLongestPeriod = 64;
+  if (settings.elastic.table_period > kLongestPeriod)
+    elastic.fail("table_period", fmt::format("is at most {} with server tables", kLongestPeriod));
+  std::string text;
+  for (const tables::ServerTable& table : server_tables_) {
+    text += fmt::format("{} {} {} {} {} {}\n", table.name, table.width, table.min_count,
+                        table.expire_after_steps, table.init_stddev, settings.train.seed);
+    for (const auto& [key, value] : config::flatten(Options::parse(table.optimizer).node()))
+      text += fmt::format("{}={}\n", key, value);
+  }
+  // Any task may be the one that describes them to a restarted server.
+  tables_setting_ = fmt::format("server tables, with their seed and optimizer=hash {:08x}\n",
+                                XXH32(text.data(), text.size(), 0));
+}
+
+std::pair<double, double> Training::expected_records(const tables::ServerTable& table) const {
+  if (table.expected_ids > 0) return {table.expected_ids, 0};
+  const auto found = std::ranges::find(id_counts_, table.name, &IdCount::table);
+  return found != id_counts_.end() ? std::pair(found->admitted, found->ids - found->admitted)
+                                   : std::pair(0.0, 0.0);
+}
+
+std::size_t Training::row_bytes() const {
+  double bytes = 0;
+  for (const tables::ServerTable& table : server_tables_) {
+    const auto [rows, candidates] = expected_records(table);
+    bytes += table.server_bytes(rows, candidates);
+  }
+  const auto servers = static_cast<double>(layout().shard_count());
+  return static_cast<std::size_t>(bytes * std::min(servers, 2.0) / servers);
+}
+
 std::size_t Training::server_bytes(std::size_t shard) const {
   const sync::Algorithm& algorithm = job_.settings.elastic.algorithm();
   const std::size_t size = layout().shard_size(shard) - layout().frozen_size(shard);
@@ -43,7 +90,7 @@ std::size_t Training::server_bytes(std::size_t shard) const {
     const sync::Codec& codec = *sync::codecs().at(job_.settings.elastic.wire);
     words += size + codec.moves_kept() * codec.words(size);
   }
-  return words * sizeof(float);
+  return words * sizeof(float) + row_bytes();
 }
 
 std::string Training::describe() const {
@@ -58,10 +105,9 @@ std::vector<std::string> Training::warnings() const {
   const ElasticSettings& elastic = job_.settings.elastic;
   std::vector<std::string> lines{elastic.stability_warning(
       job_.roles.trainer_count(), pipeline().plain_rate(), pipeline().rho())};
-  const auto* fused = dynamic_cast<const FusedOptimizer*>(&pipeline().inner());
-  if (fused != nullptr && std::holds_alternative<kernels::Ftrl>(fused->spec().rule)) {
+  if (pipeline().uses_ftrl(true)) {
     const std::string cause = "ftrl recomputes each weight from its own state, ";
-    if (job_.roles.trainer_count() != 1 && pipeline().rho() == 0) {
+    if (job_.roles.trainer_count() != 1 && pipeline().rho() == 0 && pipeline().uses_ftrl(false)) {
       lines.push_back(cause +
                       "which undoes every exchange, so workers learn nothing from each other; set "
                       "elastic.rho, or use adagrad");
@@ -78,7 +124,7 @@ std::vector<std::string> Training::warnings() const {
   }
   if (const std::string& why = pipeline().why_tables_are_dense(); !why.empty() && elastic.sparse)
     lines.push_back("every exchange moves whole tables, because " + why);
-  if (elastic.table_period && pipeline().sparse_tables().empty())
+  if (elastic.table_period && pipeline().sparse_tables().empty() && server_tables_.empty())
     lines.emplace_back("elastic.table_period has no effect, since no table is exchanged by rows");
   if (const std::size_t count = groups_[sync::kWeights].fragments.size();
       count < elastic.fragments) {
@@ -87,6 +133,15 @@ std::vector<std::string> Training::warnings() const {
             ? fmt::format(
                   "elastic.fragments is only {}, since no fragment takes part of a variable", count)
             : "elastic.fragments has no effect under " + elastic.algorithm_name);
+  }
+  for (const IdCount& count : id_counts_) {
+    constexpr double kUsualCollisions = 0.25;
+    if (count.collisions.value_or(0) <= kUsualCollisions) continue;
+    lines.push_back(
+        fmt::format("in {}, {:.0f}% of the {:.0f} ids of {} samples share their row with another "
+                    "id; remove its "
+                    "`buckets` to give each a row of its own, or make that a larger prime",
+                    count.table, 100 * *count.collisions, count.ids, count.samples));
   }
   std::erase(lines, "");
   return lines;
@@ -98,7 +153,7 @@ LinkOptions Training::link_options(const protocol::Sender& sender) const {
   std::string required_settings =
       fmt::format("network.job_name=\"{}\"\nelastic.algorithm={}\ntrain.deterministic={}\n{}",
                   printable(settings.network.job_name), settings.elastic.algorithm_name,
-                  settings.train.deterministic, required_settings_);
+                  settings.train.deterministic, required_settings_ + tables_setting_);
   if (settings.elastic.algorithm().has_clocked_rounds)
     required_settings +=
         fmt::format("elastic.fragments={}\n", groups_[sync::kWeights].fragments.size());
@@ -137,9 +192,28 @@ std::unique_ptr<ElasticClient> Training::connect(const protocol::Sender& sender,
                                          std::move(onlooker));
 }
 
+std::unique_ptr<tables::RowClient> Training::connect_rows(
+    std::uint32_t id, std::function<bool()> is_abandoned) const {
+  if (server_tables_.empty()) return nullptr;
+  const Settings& settings = job_.settings;
+  const bool trains = protocol::Sender{id}.is_trainer();
+  Servers servers = job_.servers();
+  if (trains) servers.emulation = settings.network.emulate;
+  tables::Setup setup{server_tables_, settings.train.seed,
+                      static_cast<float>(settings.elastic.weight_limit),
+                      static_cast<float>(settings.elastic.outlier_ratio)};
+  for (const Address& address : servers.addresses) setup.servers.push_back(address.to_string());
+  // The chief and an evaluator have other things to do, and try again later.
+  return std::make_unique<tables::RowClient>(
+      servers, setup,
+      tables::RowLinks::Options{id, settings.network.lease,
+                                trains ? settings.network.patience() : settings.network.lease,
+                                trains, std::move(is_abandoned)});
+}
+
 std::vector<std::string> Training::first_weights(float* arena) {
   initialize(arena);
-  std::vector<std::string> lines = warm_start_->apply(arena, extras());
+  std::vector<std::string> lines = warm_start_->apply(arena, extras(), server_tables_);
   Metadata theirs;
   try {
     if (!warm_start_->path().empty()) theirs = read_metadata(warm_start_->path());

@@ -11,11 +11,12 @@
 #include "easgd/storage/manifest.h"
 #include "easgd/storage/safetensors.h"
 #include "easgd/storage/warm_start.h"
+#include "easgd/tables/row_client.h"
 
 namespace easgd::worker {
 
-/// Scores an arena of weights.
-using Scorer = std::function<Evaluation(const float* weights)>;
+/// Scores an arena of weights, with the rows of any server tables.
+using Scorer = std::function<Evaluation(const float* weights, tables::RowSource* rows)>;
 
 /// What joins a worker or an evaluator to the rest of its task.
 struct TaskHooks {
@@ -42,7 +43,14 @@ class Training {
   const Layout& layout() const { return *layout_; }
   const OptimizerPipeline& pipeline() const { return *pipeline_; }
   const sync::ParameterGroups& groups() const { return groups_; }
-  /// A shard's center, and the state that the algorithm keeps beside it.
+  const std::vector<tables::ServerTable>& server_tables() const { return server_tables_; }
+  /// Those that have been counted.
+  const std::vector<IdCount>& id_counts() const { return id_counts_; }
+  /// A server table's rows and candidates, as far as the config or a count tells.
+  std::pair<double, double> expected_records(const tables::ServerTable& table) const;
+  /// A server's share of those, with its copy of another's.
+  std::size_t row_bytes() const;
+  /// A shard's center, the state that the algorithm keeps beside it, and `row_bytes`.
   std::size_t server_bytes(std::size_t shard) const;
   double moving_rate() const {
     return job_.settings.elastic.moving_rate(job_.roles.trainer_count());
@@ -60,6 +68,12 @@ class Training {
   std::unique_ptr<ElasticClient> connect(const protocol::Sender& sender,
                                          ElasticClient::Onlooker onlooker = {}) const;
 
+  /// Null without server tables. `id` is as a `Sender`'s.
+  std::unique_ptr<tables::RowClient> connect_rows(std::uint32_t id,
+                                                  std::function<bool()> is_abandoned = {}) const;
+
+  /// Empty if the first weights come from no file.
+  const std::string& warm_start_path() const { return warm_start_->path(); }
   /// Writes the first weights into a zeroed arena, and returns what a warm start left unmatched.
   std::vector<std::string> first_weights(float* arena);
   /// After what a checkpoint has done. Once it has been called, any thread may call it.
@@ -75,6 +89,8 @@ class Training {
   virtual Scorer make_scorer() { return {}; }
   /// Those of a step on the CPU; 0 if it runs on a GPU.
   virtual int compute_threads() const { return 1; }
+  /// Null if there are only the built-in ones.
+  virtual const OptimizerRegistry* optimizers() const { return nullptr; }
   /// For the model file.
   virtual Metadata metadata() const { return {{"format", "pt"}}; }
   /// Any thread may call it.
@@ -83,9 +99,10 @@ class Training {
  protected:
   explicit Training(Job job) : job_(std::move(job)) {}
 
-  /// A subclass calls it once, when it knows its variables. `optimizer` is the config's section.
+  /// A subclass calls it once, when it knows its variables and has set `server_tables_`.
+  /// `optimizer` is the config's section, which with a registry also gives those tables theirs.
   void complete(const VariableRegistry& variables, std::unique_ptr<Optimizer> inner,
-                const Options& optimizer);
+                const Options& optimizer, const OptimizerRegistry* registry = nullptr);
   virtual void initialize(float* arena) = 0;
 
   /// The plan for data with this cut and fingerprint. `count` gives an epoch's samples, if need be.
@@ -96,8 +113,13 @@ class Training {
   std::string device_name_;
   /// Lines of `what=value` that all tasks must share, beyond the usual.
   std::string required_settings_;
+  std::vector<tables::ServerTable> server_tables_;
+  std::vector<IdCount> id_counts_;
 
  private:
+  void check_server_tables();
+
+  std::string tables_setting_;
   std::optional<Layout> layout_;
   std::optional<OptimizerPipeline> pipeline_;
   sync::ParameterGroups groups_;

@@ -67,6 +67,8 @@ Worker::Worker(const Training& training, Replica& replica, Hooks hooks)
 
 bool Worker::advance(Turn& turn) {
   may_step_ = false;
+  if (hooks_.rows != nullptr)
+    hooks_.rows->client().join(state_.generation != 0 ? state_.generation : turn.view.generation);
   if (!exchanger_.finish_state_transfer(turn)) return false;
   if (stage_ != Stage::kTraining) tend_lease(turn, true);
   if (wanted_center_ != nullptr) return go_on_reading(turn);
@@ -305,7 +307,13 @@ void Worker::train(Turn& turn) {
 void Worker::tend_lease(Turn& turn, bool is_urgent) {
   if (state_.generation == 0) return;
   const CenterView& view = turn.view;
-  const bool has_delivered = lease_.follow(view, exchanger_.delivery(), exchanger_.steps());
+  Delivery delivery = exchanger_.delivery();
+  if (hooks_.rows != nullptr) {
+    const std::uint64_t steps = exchanger_.steps();
+    delivery.steps =
+        std::min(delivery.steps, steps - std::min(steps, hooks_.rows->undelivered_steps()));
+  }
+  const bool has_delivered = lease_.follow(view, delivery, exchanger_.steps());
   if (!view.first_is_down) sharers_ = std::max(view.working, 1U);
   exchanger_.freshness().set_pace(sharers_, exchanger_.period(), state_.wanted_steps);
   state_.job_step = std::max(state_.job_step, view.job_step());
@@ -377,6 +385,8 @@ void Worker::follow_schedule(const CenterView& view) {
   // So that all make as many exchanges for their own files. When the lengths arrive may vary.
   if (!directive.fixed_shares) exchanger_.shorten_periods(lease_.share_of_longest());
   exchanger_.set_job_step(directive.earlier.steps + job_step_);
+  if (hooks_.rows != nullptr)
+    hooks_.rows->client().set_step(directive.earlier.steps + job_step_ + 1);
   const double budget = directive.budget_steps == protocol::kNoBudget
                             ? 0
                             : static_cast<double>(directive.earlier.steps + directive.budget_steps);
@@ -448,7 +458,9 @@ void Worker::count_exchanges(const CenterView& view) {
   work.exchanges = base_.exchanges + exchanger_.counts().exchanges;
   work.distances = base_.distances + exchanger_.counts().distances;
   work.distance_sum = base_.distance_sum + exchanger_.counts().distance_sum;
-  const protocol::Work bytes{.wire_bytes = view.wire_bytes, .exchange_bytes = view.exchange_bytes};
+  const std::uint64_t of_rows = hooks_.rows != nullptr ? hooks_.rows->client().links().bytes() : 0;
+  const protocol::Work bytes{.wire_bytes = view.wire_bytes + of_rows,
+                             .exchange_bytes = view.exchange_bytes};
   work += bytes.beyond(std::exchange(counted_, bytes));
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "worker/exchanger.h"
+#include "worker/server_rows.h"
 #include "worker/training.h"
 
 namespace easgd::worker {
@@ -23,6 +24,7 @@ class Worker {
     std::span<const Interval> share;  ///< This process's, if the worker has several.
     std::uint32_t processes = 1;
     std::function<void(const ExchangeReport&)> on_exchange;
+    ServerRows* rows = nullptr;  ///< Null without server tables.
   };
 
   /// The training and the replica must outlive it.

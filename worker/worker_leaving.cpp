@@ -47,18 +47,23 @@ bool Worker::deliver_last_steps(Turn& turn) {
   const CenterView& view = turn.view;
   if (!awaits_shard_ && !exchanger_.settle(turn)) return false;
   awaits_shard_ = false;
+  const bool has_pushed = hooks_.rows == nullptr || view.superseded || hooks_.rows->flush();
   tend_lease(turn, true);
   if (!lease_.owes(view) || is_unsound() || view.superseded) return true;
   const Duration patience = turn.stopping ? kDeliveryWhenStopping : job_.settings.network.timeout;
   if ((turn.stopping && (!view.ending() || !view.reachable)) ||
       view.directive.phase >= Phase::kSaved ||
       view.directive.outcome == protocol::Outcome::kFailed || turn.now > entered_at_ + patience) {
-    if (exchanger_.delivery().steps != exchanger_.steps())
+    if (exchanger_.delivery().steps != exchanger_.steps() || !has_pushed)
       turn.effects.warnings.emplace_back("this worker's last steps did not reach every server");
     return true;
   }
-  if (view.confirmed && view.whole && view.admitted &&
-      !(view.wants_restore && !replica_.tables().empty())) {
+  if (!has_pushed) {
+    awaits_shard_ = true;
+    turn.wake_at(turn.now);
+    wait(turn, "the servers to take the last gradients of rows");
+  } else if (view.confirmed && view.whole && view.admitted &&
+             !(view.wants_restore && !replica_.tables().empty())) {
     exchanger_.repeat_last_exchange(view);
     turn.wake_at(turn.now);
   } else {

@@ -26,7 +26,7 @@ WorkerShell::WorkerShell(const Training& training, Replica& replica,
            },
            loop.shares.empty() ? std::span<const Interval>() : loop.shares.front(),
            static_cast<std::uint32_t>(std::max<std::size_t>(loop.shares.size(), 1)),
-           loop.on_exchange}) {
+           loop.on_exchange, loop.rows}) {
   const Job& job = training.job();
   const protocol::Sender sender{static_cast<std::uint32_t>(job.roles.rank_of(job.task).value()),
                                 fresh_id()};

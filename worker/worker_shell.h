@@ -27,6 +27,7 @@ class WorkerShell {
     std::function<void(const ExchangeReport&)> on_exchange;
     /// Is called after turns at which the replica's weights may be read.
     std::function<void()> between_turns;
+    ServerRows* rows = nullptr;
   };
 
   /// All that it is given must outlive it. With a directory it keeps optimizer state there.

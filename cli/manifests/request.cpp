@@ -67,6 +67,7 @@ void check_model(const Job& planned, ManifestRequest& request) {
   job.settings.placement.allow_soft_placement = true;  // The GPUs are elsewhere.
   try {
     worker::ConfiguredTraining training(job, Registries::built_in());
+    training.count_ids(true);
     std::size_t largest = 0;
     for (std::size_t shard = 0; shard < training.layout().shard_count(); ++shard)
       largest = std::max(largest, training.server_bytes(shard));

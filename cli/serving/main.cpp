@@ -11,8 +11,8 @@
 #include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
+#include "easgd/config/plugins.h"
 #include "easgd/transport/http_server.h"
-#include "worker/native/plugins.h"
 
 namespace easgd::cli {
 namespace {
@@ -119,7 +119,7 @@ ExitCode serve_model(const std::vector<std::string>& arguments) {
   const std::size_t limit =
       static_cast<std::size_t>(flags->integer("max-upload-mib", 1, 64).value_or(16)) << 20U;
   Registries registries = Registries::built_in();
-  worker::load_plugins(*flags, registries);
+  load_plugins(*flags, registries);
   Predictor predictor(flags->operand(), registries);
 
   block_stop_signals();

@@ -72,9 +72,12 @@ std::string Predictor::describe() const {
             {"shape", columns_.all().empty() ? preparation_.stored_shape() : model_.input()},
             {"classes", model_.class_names()},
             {"columns", json::array()}};
-  for (const Column& column : columns_.all())
+  std::set<std::string> listed;  // A number may be an input, and be bucketized too.
+  for (const Column& column : columns_.all()) {
+    if (column.goes_with_label() || !listed.insert(column.name).second) continue;
     made["columns"].push_back(
         {{"name", column.name}, {"categorical", column.categorical}, {"length", column.length}});
+  }
   return as_text(made);
 }
 
@@ -96,9 +99,12 @@ std::string Predictor::answer(std::string_view body) {
   // The layers were made for one thread, which every thread that runs them has to be told.
   thread_local const auto told = kernels::cpu::make_device(1);
   const Prediction made = model_.predict(sample.data());
-  if (made.probabilities.empty()) return as_text({{"value", made.value}});
-  return as_text(
-      {{"label", model_.class_names()[made.label]}, {"probabilities", made.probabilities}});
+  json answer{{"value", made.value}};
+  if (!made.probabilities.empty())
+    answer = {{"label", model_.class_names()[made.label]}, {"probabilities", made.probabilities}};
+  const std::vector<std::string> labels = model_.other_labels();
+  for (std::size_t i = 0; i < labels.size(); ++i) answer["others"][labels[i]] = made.others[i];
+  return as_text(answer);
 }
 
 void Predictor::read_json(std::string_view body, std::vector<float>& sample) const {
@@ -133,6 +139,7 @@ void Predictor::read_row(const json& row, float* sample) const {
   columns_.clear(sample);
   std::vector<std::string> absent;
   for (const Column& column : columns_.all()) {
+    if (column.goes_with_label()) continue;
     const json* cell = cells[Columns::key_of(column.name)];
     if (cell == nullptr) {
       absent.push_back(column.name);

@@ -35,22 +35,48 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-MappedFile::MappedFile(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+MappedFile::MappedFile(const std::string& path)
+    : path_(path), file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat facts {};
   const auto fail = [&](const std::string& cause) {
     throw InputError(fmt::format("cannot read {}: {}", path, cause));
   };
-  if (!file || ::fstat(file.get(), &facts) != 0) fail(describe_errno(errno));
+  if (!file_ || ::fstat(file_.get(), &facts) != 0) fail(describe_errno(errno));
   if (!S_ISREG(facts.st_mode)) fail("it is not a file");
   if (facts.st_size == 0) return;
-  const void* data = ::mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  const void* data = ::mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file_.get(), 0);
   if (data == MAP_FAILED) fail(describe_errno(errno));
   bytes_ = {static_cast<const char*>(data), static_cast<std::size_t>(facts.st_size)};
 }
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::copy(std::string_view part, void* out) const {
+  for (auto* to = static_cast<char*>(out); !part.empty();) {
+    const ssize_t count = ::pread(file_.get(), to, part.size(), part.data() - bytes_.data());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) {
+      throw InputError(fmt::format("cannot read {}: {}", path_,
+                                   count < 0 ? describe_errno(errno) : "it has been cut short"));
+    }
+    part.remove_prefix(count);
+    to += count;
+  }
+}
+
+void MappedFile::each_block(std::string_view part,
+                            const std::function<void(std::string_view)>& visit,
+                            std::size_t unit) const {
+  constexpr std::size_t kUsualBytes = std::size_t{512} << 10U;
+  std::string block(std::min(part.size(), (kUsualBytes / unit + 1) * unit), 0);
+  while (!part.empty()) {
+    block.resize(std::min(block.size(), part.size()));
+    copy(part.substr(0, block.size()), block.data());
+    part.remove_prefix(block.size());
+    visit(block);
+  }
 }
 
 MemoryFile::MemoryFile(std::string_view text) : file_(::memfd_create("easgd", MFD_CLOEXEC)) {
@@ -79,17 +105,40 @@ std::string read_file(const std::string& path, std::size_t max_bytes) {
   }
 }
 
+FileWriter::FileWriter(std::string path)
+    : path_(std::move(path)),
+      draft_(path_ + ".partial"),
+      file_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (!file_) throw write_error(path_, errno);
+}
+
+FileWriter::~FileWriter() {
+  if (!is_committed_) ::unlink(draft_.c_str());
+}
+
+void FileWriter::append(std::string_view bytes) {
+  if (!write_all(file_, bytes)) throw write_error(path_, errno);
+  size_ += bytes.size();
+}
+
+void FileWriter::commit() {
+  is_committed_ = ::fsync(file_.get()) == 0 && ::close(file_.release()) == 0 &&
+                  ::rename(draft_.c_str(), path_.c_str()) == 0;
+  if (!is_committed_) throw write_error(path_, errno);
+  sync_folder_of(path_);
+}
+
 void write_file(const std::string& path, const std::vector<std::string_view>& parts) {
-  const std::string draft = path + ".partial";
-  Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  bool good = static_cast<bool>(file);
-  for (const std::string_view part : parts) good = good && write_all(file, part);
-  good = good && ::fsync(file.get()) == 0 && ::close(file.release()) == 0 &&
-         ::rename(draft.c_str(), path.c_str()) == 0;
-  if (good) return sync_folder_of(path);
-  const int cause = errno;
-  ::unlink(draft.c_str());
-  throw write_error(path, cause);
+  FileWriter file(path);
+  for (const std::string_view part : parts) file.append(part);
+  file.commit();
+}
+
+void copy_file(const std::string& from, const std::string& to) {
+  const MappedFile source(from);
+  FileWriter file(to);
+  source.each_block(source.bytes(), [&](std::string_view block) { file.append(block); });
+  file.commit();
 }
 
 void sync_folder_of(const std::string& path) {

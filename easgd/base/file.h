@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -42,8 +43,39 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
+  // These take a part of `bytes`, and leave none of it resident. They throw InputError.
+  void copy(std::string_view part, void* out) const;
+  /// Visits it in order, in blocks that are whole multiples of `unit`.
+  void each_block(std::string_view part, const std::function<void(std::string_view)>& visit,
+                  std::size_t unit = 1) const;
+
  private:
+  std::string path_;
+  Descriptor file_;
   std::string_view bytes_;
+};
+
+/// Writes a file piece by piece. Readers see the old file until `commit`, also after a crash.
+/// Every failure is an Error.
+class FileWriter {
+ public:
+  explicit FileWriter(std::string path);
+  FileWriter(const FileWriter&) = delete;
+  FileWriter& operator=(const FileWriter&) = delete;
+  ~FileWriter();
+
+  void append(std::string_view bytes);
+  std::uint64_t size() const { return size_; }
+  /// Where the bytes are until then.
+  const std::string& draft() const { return draft_; }
+  void commit();
+
+ private:
+  std::string path_;
+  std::string draft_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+  bool is_committed_ = false;
 };
 
 /// A file with no place on any disk. Other processes of this user can open it while this lives.
@@ -63,6 +95,8 @@ std::string read_file(const std::string& path, std::size_t max_bytes = std::stri
 
 /// Readers see the old file or the whole new one, also after a crash. Throws Error.
 void write_file(const std::string& path, const std::vector<std::string_view>& parts);
+/// Likewise, in bounded memory.
+void copy_file(const std::string& from, const std::string& to);
 
 /// Makes a file's new name outlast a crash, where the file system can.
 void sync_folder_of(const std::string& path);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "easgd/base/log.h"
+#include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 
@@ -177,6 +178,11 @@ void ElasticClient::loop() {
 protocol::ClientState ElasticClient::state_now(Instant now) {
   protocol::ClientState state = state_;
   state.stopping = stop_requested();
+  state.peak_resident_bytes = peak_bytes_;
+  if (now >= next_peak_ || state.activity != protocol::Activity::kWorking) {
+    state.peak_resident_bytes = peak_bytes_ = peak_resident_bytes();
+    next_peak_ = now + std::chrono::milliseconds(250);
+  }
   // This thread would otherwise keep the lease of a worker whose step hangs.
   const bool stalled = state.generation != 0 && state.activity == protocol::Activity::kWorking &&
                        now - attended_at_ > longest_step_;

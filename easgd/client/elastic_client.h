@@ -85,6 +85,8 @@ class ElasticClient {
   bool is_chief_;
   Duration longest_step_;  ///< After which the caller counts as stalled.
   bool stalled_ = false;
+  std::uint64_t peak_bytes_ = 0;
+  Instant next_peak_;
   std::uint64_t joined_ = 0;
   Instant next_mention_;
   bool mentioned_ = false;

@@ -155,7 +155,8 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
   }
   settings.checkpoint.keep = checkpoint.integer("keep", Range::at_least(1), 5);
 
-  settings.checkpoint.best = checkpoint.choice("best", {"loss", "accuracy", "auc", "none"}, "loss");
+  settings.checkpoint.best =
+      checkpoint.choice("best", {"auto", "loss", "accuracy", "auc", "none"}, "auto");
 
   Options network = root.section("network");
   settings.network.timeout = read_seconds(network, "timeout_seconds", 1, 300);

@@ -43,7 +43,7 @@ struct CheckpointSettings {
   Duration interval{};
   std::optional<std::uint64_t> every_steps;
   std::size_t keep = 0;
-  std::string best;  ///< The metric by which the best model is kept, or "none".
+  std::string best;  ///< The metric by which the best model is kept, "auto" or "none".
 };
 
 struct NetworkSettings {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "easgd/base/file.h"
+#include "easgd/base/process.h"
 #include "easgd/base/text.h"
 
 namespace easgd {
@@ -25,7 +26,7 @@ void write_json(const std::string& path, const Json& json) {
 
 Json json_of(const Evaluation& eval) {
   Json json{{"loss", eval.loss}, {"accuracy", eval.accuracy}, {"samples", eval.samples}};
-  if (eval.auc) json["auc"] = *eval.auc;
+  for (const auto& [name, value] : eval.scalars()) json[name] = value;
   return json;
 }
 
@@ -34,7 +35,29 @@ Json json_of(const Evaluation& eval) {
 std::string Evaluation::describe() const {
   std::string text = "loss " + format_loss(loss, 4);
   if (!std::isnan(accuracy)) text += fmt::format(", accuracy {:.2f}%", 100 * accuracy);
-  return auc ? text + fmt::format(", AUC {:.4f}", *auc) : text;
+  if (auc) text += fmt::format(", AUC {:.4f}", *auc);
+  if (group_auc) text += fmt::format(", AUC by group {:.4f}", *group_auc);
+  if (calibration) text += fmt::format(", calibration {:.3f}", *calibration);
+  for (const Evaluation& other : others)
+    text += fmt::format("; {}: {}", other.label, other.describe());
+  return text;
+}
+
+Scalars Evaluation::scalars() const {
+  Scalars all{{"loss", loss}, {"accuracy", accuracy}};
+  if (auc) all.emplace_back("auc", *auc);
+  if (group_auc) all.emplace_back("group_auc", *group_auc);
+  if (calibration) all.emplace_back("calibration", *calibration);
+  for (const Evaluation& other : others) {
+    // The name goes into metrics of several kinds, which take only these letters.
+    std::string prefix = other.label + "_";
+    std::ranges::replace_if(
+        prefix, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+    for (const auto& [name, value] : other.scalars()) {
+      if (!std::isnan(value)) all.emplace_back(prefix + name, value);
+    }
+  }
+  return all;
 }
 
 std::string Evaluation::json() const { return json_of(*this).dump(); }
@@ -54,6 +77,7 @@ void write_summary(const std::string& path, const Summary& summary) {
             {"samples_per_second", ratio(work.samples, work.seconds)},
             {"algorithm", summary.algorithm},
             {"moving_rate", summary.moving_rate ? Json(*summary.moving_rate) : Json()},
+            {"chief_peak_resident_bytes", peak_resident_bytes()},
             {"eval", nullptr},
             {"coverage", nullptr},
             {"workers", Json::array()},
@@ -72,6 +96,7 @@ void write_summary(const std::string& path, const Summary& summary) {
                                {"exchanges", row.work.exchanges},
                                {"reseeds", row.work.reseeds},
                                {"outliers", row.work.outliers},
+                               {"peak_resident_bytes", row.peak_resident_bytes},
                                {"stall_fraction", ratio(row.work.stall_seconds, row.work.seconds)},
                                {"achieved_period", ratio(row.work.steps, row.work.exchanges)}});
   }
@@ -82,6 +107,18 @@ void write_summary(const std::string& path, const Summary& summary) {
                               {"repeats", shard.load.repeats},
                               {"refusals", shard.load.refusals},
                               {"peak_resident_bytes", shard.load.peak_resident_bytes}});
+    const protocol::RowLoad& rows = shard.load.rows;
+    if (rows.state == protocol::RowState::kUnset) continue;
+    json["shards"].back().update({{"rows", rows.rows},
+                                  {"candidates", rows.candidates},
+                                  {"row_bytes", rows.bytes},
+                                  {"bad_pushes", rows.bad_pushes}});
+  }
+  for (const IdCount& count : summary.hashed_tables) {
+    json["hashed_tables"].push_back({{"name", count.table},
+                                     {"samples", count.samples},
+                                     {"ids", std::llround(count.ids)},
+                                     {"collisions", count.collisions.value_or(0)}});
   }
   write_json(path, json);
 }
@@ -106,6 +143,8 @@ std::optional<Summary> read_summary(const std::string& path) {
                       eval.at("accuracy").is_null() ? NAN : eval.at("accuracy").get<double>(),
                       eval.at("samples").get<std::uint64_t>()};
       if (eval.contains("auc")) summary.eval->auc = eval.at("auc").get<double>();
+      if (eval.contains("calibration") && eval.at("calibration").is_number())
+        summary.eval->calibration = eval.at("calibration").get<double>();
     }
     return summary;
   } catch (const LaterFormat&) {

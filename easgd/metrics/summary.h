@@ -13,11 +13,29 @@ struct Evaluation {
   double loss = 0;
   double accuracy = 0;  ///< NaN for a model that predicts a number.
   std::uint64_t samples = 0;
-  std::optional<double> auc;  ///< For two classes, if both occur.
+  std::optional<double> auc;          ///< For two classes, if both occur.
+  std::optional<double> calibration;  ///< The mean prediction over the mean label.
+  std::optional<double> group_auc;    ///< The mean over groups with both classes, by their weights.
+  std::string label;                  ///< Of one among another's `others`.
+  std::vector<Evaluation> others;     ///< Of the model's other outputs.
+
+  /// All but the count, with another output's named as in `LABEL_auc`.
+  Scalars scalars() const;
 
   /// "loss 0.3100, accuracy 85.70%, AUC 0.9110"
   std::string describe() const;
   std::string json() const;
+};
+
+/// The ids that some of the training samples bring to a table.
+struct IdCount {
+  std::string table;
+  std::uint64_t samples = 0;
+  bool is_of_all_samples = false;
+  double ids = 0;
+  double admitted = 0;  ///< Those that reach `min_count`.
+  std::optional<double>
+      collisions;  ///< Of a hashed table: the share that have no row to themselves.
 };
 
 /// A run's `summary.json`, format 1.
@@ -41,6 +59,7 @@ struct Summary {
   std::optional<Evaluation> eval;
   std::vector<protocol::TrainerRecord> workers;
   std::vector<Shard> shards;
+  std::vector<IdCount> hashed_tables;
 };
 
 /// Throws Error.

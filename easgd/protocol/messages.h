@@ -17,6 +17,8 @@
 #include "easgd/base/time.h"
 #include "easgd/error.h"
 #include "easgd/passes/data_cut.h"
+#include "easgd/protocol/payload.h"
+#include "easgd/protocol/row_messages.h"
 
 namespace easgd::protocol {
 
@@ -42,18 +44,6 @@ inline constexpr std::size_t kMaxIntervals = 32768;
 inline constexpr Duration kFreshTime = std::chrono::seconds(2);
 
 inline constexpr float kMaxRoundSeconds = 1e6F;
-
-/// Floats on their way, or the words that a codec packs them into. Without an owner they are
-/// borrowed from the sender.
-struct Payload {
-  std::shared_ptr<void> owner;
-  float* data = nullptr;
-  std::size_t size = 0;
-
-  /// Uninitialised.
-  static Payload allocate(std::size_t size);
-  static Payload copy_of(const void* floats, std::size_t size);
-};
 
 /// A generation goes through these in order. From `kSaved` on, its last checkpoint is committed.
 enum class Phase : std::uint8_t { kEmpty, kSeeding, kTraining, kDraining, kSaved, kClosed };
@@ -182,6 +172,7 @@ struct ClientState {
   std::uint64_t frozen_hash = 0;  ///< Of its own frozen weights.
   bool lacks_frozen = false;      ///< It waits for the job's.
   std::uint32_t processes = 1;
+  std::uint64_t peak_resident_bytes = 0;
 };
 
 /// What a client tells shard 0 of the data.
@@ -222,6 +213,7 @@ struct TrainerRecord {
   bool has_data_left = false;     ///< Which no other worker can read.
   double samples_per_second = 0;  ///< Lately.
   std::uint32_t processes = 1;
+  std::uint64_t peak_resident_bytes = 0;
 };
 
 struct Heartbeat {
@@ -255,6 +247,7 @@ struct ShardLoad {
   std::uint64_t bytes = 0;  ///< Of the requests that were served.
   std::uint64_t center_bytes = 0;
   std::uint64_t peak_resident_bytes = 0;
+  RowLoad rows;
 };
 
 /// The answer to a heartbeat. Shard 0 also deals out the budget and keeps the job's totals.
@@ -408,7 +401,8 @@ struct Invitation {
   std::uint32_t processes = 1;  ///< Of the rank's latest worker.
 };
 
-using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal, Knock, Invitation>;
+using Message = std::variant<Heartbeat, Status, Request, Reply, Refusal, Knock, Invitation,
+                             RowRequest, RowReply>;
 
 bool is_express(const Message& message);
 

@@ -145,14 +145,15 @@ template <class Archive>
 void serialize(Archive& archive, ClientState& m) {
   archive(m.generation, m.work, m.wanted_steps, m.directive, m.round, m.checkpoints, m.term,
           m.run_id, m.queued, m.grant, m.job_step, m.fresh_until, m.first_loss, m.frozen_hash,
-          m.processes);
+          m.processes, m.peak_resident_bytes);
   up_to(archive, m.activity, Activity::kFailed);
   flags(archive, {&m.stopping, &m.has_weights, &m.lacks_frozen});
 }
 
 template <class Archive>
 void serialize(Archive& archive, TrainerRecord& m) {
-  archive(m.rank, m.work, m.silent_seconds, m.samples_per_second, m.processes);
+  archive(m.rank, m.work, m.silent_seconds, m.samples_per_second, m.processes,
+          m.peak_resident_bytes);
   up_to(archive, m.activity, Activity::kFailed);
   text(archive, m.device);
   flags(archive, {&m.is_present, &m.has_data_left});
@@ -171,7 +172,9 @@ void serialize(Archive& archive, Heartbeat& m) {
 
 template <class Archive>
 void serialize(Archive& archive, ShardLoad& m) {
-  archive(m.requests, m.repeats, m.refusals, m.bytes, m.center_bytes, m.peak_resident_bytes);
+  archive(m.requests, m.repeats, m.refusals, m.bytes, m.center_bytes, m.peak_resident_bytes,
+          m.rows.rows, m.rows.candidates, m.rows.bytes, m.rows.bad_pushes);
+  up_to(archive, m.rows.state, RowState::kReady);
 }
 
 template <class Archive>
@@ -236,6 +239,33 @@ void serialize(Archive& archive, Invitation& m) {
   numbers(archive, m.text, kMaxInvitationBytes);
 }
 
+template <class Archive>
+void serialize(Archive& archive, RowPiece& m) {
+  up_to(archive, m.kind, RowPiece::Kind::kRecords);
+  archive(m.index, m.count);
+}
+
+template <class Archive>
+void serialize(Archive& archive, RowRequest& m) {
+  up_to(archive, m.operation, RowOperation::kScanCopy);
+  archive(m.generation, m.rank, m.client, m.number, m.sequence, m.acked, m.step, m.rate_factor,
+          m.scan.section, m.scan.place, m.scan.since_step, m.incarnation);
+  flags(archive, {&m.scan.only_weights, &m.is_last});
+  numbers(archive, m.setup, kMaxSetupBytes);
+  list(archive, m.pieces, 2 * kMaxServerTables);
+}
+
+template <class Archive>
+void serialize(Archive& archive, RowReply& m) {
+  up_to(archive, m.outcome, RowReply::Outcome::kRefused);
+  up_to(archive, m.state, RowState::kReady);
+  archive(m.number, m.incarnation, m.follower, m.step, m.bytes, m.place);
+  flags(archive, {&m.is_last});
+  text(archive, m.reason);
+  numbers(archive, m.pushers, kMaxTrainers);
+  list(archive, m.pieces, 2 * kMaxServerTables);
+}
+
 namespace {
 
 template <std::size_t Kind = 0>
@@ -286,6 +316,8 @@ std::optional<Message> decode_header(std::string_view header) {
 Payload* payload_of(Message& message) {
   if (auto* request = std::get_if<Request>(&message)) return &request->payload;
   if (auto* reply = std::get_if<Reply>(&message)) return &reply->payload;
+  if (auto* request = std::get_if<RowRequest>(&message)) return &request->payload;
+  if (auto* reply = std::get_if<RowReply>(&message)) return &reply->payload;
   return nullptr;
 }
 

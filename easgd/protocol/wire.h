@@ -11,7 +11,7 @@
 
 namespace easgd::protocol {
 
-inline constexpr std::uint16_t kVersion = 8;
+inline constexpr std::uint16_t kVersion = 9;
 
 /// Texts are cut at `kMaxTextBytes`.
 std::string encode_header(const Message& message);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "easgd/base/file.h"
 #include "easgd/variables.h"
 
 namespace easgd {
@@ -29,6 +30,12 @@ struct Array {
   bool fortran_order = false;
   std::string_view bytes;
   std::shared_ptr<const std::string> owner;
+  const MappedFile* file = nullptr;  ///< If they are part of one.
+
+  /// Visits its bytes in order, and leaves none of a file's resident.
+  void each_block(const std::function<void(std::string_view)>& visit) const {
+    file != nullptr ? file->each_block(bytes, visit) : visit(bytes);
+  }
 
   /// What its shape and type call for; nothing if a side is negative or that is beyond all reason.
   std::optional<std::size_t> byte_count() const;

@@ -9,6 +9,7 @@
 
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
+#include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/variables/layout.h"
 
@@ -47,6 +48,21 @@ std::string Checkpoints::path_of(std::int64_t number) const {
 
 std::string Checkpoints::frozen_file(std::uint64_t hash) const {
   return fmt::format("{}/frozen-{:016x}.safetensors", folder_, hash);
+}
+
+std::string Checkpoints::fresh_row_file() { return fmt::format("rows-{:016x}.bin", fresh_id()); }
+
+std::deque<RowFile> Checkpoints::open_rows(const std::vector<std::string>& names) const {
+  const auto outline = [](const tables::ServerTable& table) {
+    return std::tuple(table.name, table.width, table.record_bytes());
+  };
+  std::deque<RowFile> chain;
+  for (const std::string& name : names) {
+    const RowFile& file = chain.emplace_back(row_file(name));
+    if (!std::ranges::equal(file.tables(), chain.front().tables(), {}, outline, outline))
+      throw InputError(row_file(name) + " is damaged: it is of other tables than the file before");
+  }
+  return chain;
 }
 
 std::vector<std::string> Checkpoints::weight_files(const std::string& folder,
@@ -105,19 +121,23 @@ void Checkpoints::prune(const FolderClaim& claim, std::size_t keep) const {
     if (!is_whole || (++kept > keep && !file_exists(path_of(number) + kPinFile)))
       remove(claim, number);
   }
-  prune_frozen(claim);
+  prune_shared(claim);
 }
 
-void Checkpoints::prune_frozen(const FolderClaim& claim) const {
+void Checkpoints::prune_shared(const FolderClaim& claim) const {
   std::vector<std::string> unused;
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator(folder_, absent)) {
-    if (entry.path().filename().string().starts_with("frozen-")) unused.push_back(entry.path());
+    const std::string name = entry.path().filename();
+    if (name.starts_with("frozen-") || name.starts_with("rows-")) unused.push_back(entry.path());
   }
   if (unused.empty()) return;
   try {
-    for (const std::int64_t number : numbers())
-      std::erase(unused, frozen_file(read_manifest(path_of(number) + kManifestFile).frozen_hash));
+    for (const std::int64_t number : numbers()) {
+      const Manifest manifest = read_manifest(path_of(number) + kManifestFile);
+      std::erase(unused, frozen_file(manifest.frozen_hash));
+      for (const std::string& name : manifest.row_files) std::erase(unused, row_file(name));
+    }
   } catch (const InputError&) {  // Whoever mends that manifest may need any of them.
     return;
   }
@@ -184,6 +204,7 @@ std::optional<Manifest> Checkpoints::first_sound(const std::vector<std::int64_t>
     std::optional<Manifest> manifest;
     try {
       read(path, *(manifest = read_manifest(path + kManifestFile)));
+      for (const RowFile& file : open_rows(manifest->row_files)) file.verify();
       if (mismatch) log::warning(*mismatch + ", so it is taken to be damaged");
       return manifest;
     } catch (const TensorMismatch& failure) {

@@ -9,6 +9,7 @@
 
 #include "easgd/storage/folder_claim.h"
 #include "easgd/storage/manifest.h"
+#include "easgd/storage/row_file.h"
 #include "easgd/storage/safetensors.h"
 
 namespace easgd {
@@ -17,7 +18,8 @@ namespace easgd {
 using ShardState = std::map<std::string, std::span<float>>;
 
 /// A folder of checkpoints. Each is a numbered folder with `center.safetensors`, a file for each
-/// slot and, written last, `manifest.json`. Frozen weights lie beside those folders, once for all.
+/// slot and, written last, `manifest.json`. Frozen weights and the rows of server tables lie
+/// beside those folders, once for all.
 /// What writes throws ClaimLost if the claim is.
 class Checkpoints {
  public:
@@ -46,6 +48,12 @@ class Checkpoints {
   std::optional<std::pair<std::vector<std::string>, Manifest>> find(
       std::optional<std::int64_t> number) const;
 
+  /// A name for a new file of rows.
+  static std::string fresh_row_file();
+  std::string row_file(const std::string& name) const { return folder_ + "/" + name; }
+  /// Throws InputError.
+  std::deque<RowFile> open_rows(const std::vector<std::string>& names) const;
+
  private:
   using Read = std::function<void(const std::string&, const Manifest&)>;
 
@@ -57,7 +65,7 @@ class Checkpoints {
   std::string path_of(std::int64_t number) const;
   std::string frozen_file(std::uint64_t hash) const;
   std::vector<std::string> weight_files(const std::string& folder, const Manifest& manifest) const;
-  void prune_frozen(const FolderClaim& claim) const;
+  void prune_shared(const FolderClaim& claim) const;
 
   std::string folder_;
 };

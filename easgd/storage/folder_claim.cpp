@@ -295,15 +295,15 @@ void FolderClaim::publish(const std::string& path,
     if (errno != EXDEV)
       throw Error(fmt::format("cannot write {}: {}", path, describe_errno(errno)));
     check();  // A link leads to another disk, where only this stands between two writers.
-    write_file(path, {MappedFile(draft).bytes()});
+    copy_file(draft, path);
     ::unlink(draft.c_str());
   } catch (const Error& failure) {
     ::unlink(draft.c_str());
     check();
     std::string text = failure.what();
-    if (const std::size_t at = text.find(draft); at != std::string::npos)
-      text.replace(at, draft.size(), path);
-    throw Error(text);
+    const std::size_t at = text.find(draft);
+    if (failure.code() == ExitCode::kPeerUnreachable) throw;
+    throw Error(at != std::string::npos ? text.replace(at, draft.size(), path) : text);
   }
 }
 

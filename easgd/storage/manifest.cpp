@@ -11,7 +11,7 @@
 namespace easgd {
 namespace {
 
-constexpr unsigned kManifestFormat = 4;
+constexpr unsigned kManifestFormat = 5;
 
 std::string text_of(const nlohmann::json& json) {
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -85,7 +85,7 @@ DataRecord data_record_of(const nlohmann::json& json) {
 
 std::string manifest_text(const Manifest& manifest) {
   const protocol::Work& work = manifest.work;
-  nlohmann::json json{{"format", kManifestFormat},
+  nlohmann::json json{{"format", manifest.row_files.empty() ? 4U : 5U},
                       {"steps", work.steps},
                       {"samples", work.samples},
                       {"exchanges", work.exchanges},
@@ -97,6 +97,7 @@ std::string manifest_text(const Manifest& manifest) {
                       {"settings", manifest.settings},
                       {"shard_state", manifest.slots},
                       {"data", manifest.data ? json_of(*manifest.data) : nlohmann::json()}};
+  if (!manifest.row_files.empty()) json["row_files"] = manifest.row_files;
   json["checksum"] = checksum_of(nlohmann::json::parse(text_of(json)));
   return text_of(json) + "\n";
 }
@@ -121,6 +122,11 @@ Manifest read_manifest(const std::string& path) {
     json.at("train_seconds").get_to(manifest.work.seconds);
     json.at("settings").get_to(manifest.settings);
     if (format >= 2) json.at("shard_state").get_to(manifest.slots);
+    if (format >= 5) json.at("row_files").get_to(manifest.row_files);
+    for (const std::string& name : manifest.row_files) {
+      if (name.find('/') != std::string::npos)
+        throw InputError(path + " is damaged: it names a file in another folder");
+    }
     if (format < 3) return manifest;
     json.at("first_loss").get_to(manifest.first_loss);
     if (!json.at("data").is_null()) manifest.data = data_record_of(json["data"]);

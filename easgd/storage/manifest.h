@@ -35,9 +35,11 @@ struct Manifest {
   std::vector<std::string> slots;               ///< Of the shard state that it holds.
   /// Names the file of its frozen weights. With 0, the center's file has any that there are.
   std::uint64_t frozen_hash = 0;
+  /// Of its server tables, oldest first. They lie beside the checkpoints, which share them.
+  std::vector<std::string> row_files;
 };
 
-/// The text of a `manifest.json`, in the newest format.
+/// The text of a `manifest.json`, in format 5 if it has server tables and otherwise in 4.
 std::string manifest_text(const Manifest& manifest);
 /// Of any format so far. Throws InputError if it is damaged, and LaterFormat.
 Manifest read_manifest(const std::string& path);

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <xxhash.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
+#include "easgd/storage/checksum.h"
 #include "easgd/storage/file_order.h"
 
 namespace easgd {
@@ -23,6 +23,7 @@ constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kContentKey = "content_checksum";
 constexpr const char* kAliasesKey = "easgd_aliases";
 constexpr const char* kBuffersKey = "easgd_buffers";
+constexpr const char* kTablesKey = "easgd_tables";
 
 using Kind = NumberType::Kind;
 constexpr std::array<std::pair<const char*, NumberType>, 10> kTypes{
@@ -37,12 +38,10 @@ constexpr std::array<std::pair<const char*, NumberType>, 10> kTypes{
      {"U8", {Kind::kUnsigned, 1}},
      {"BOOL", {Kind::kUnsigned, 1}}}};
 
-std::string checksum(const std::vector<std::string_view>& parts) {
-  const std::unique_ptr<XXH64_state_t, decltype(&XXH64_freeState)> state(XXH64_createState(),
-                                                                         XXH64_freeState);
-  XXH64_reset(state.get(), 0);
-  for (const std::string_view part : parts) XXH64_update(state.get(), part.data(), part.size());
-  return fmt::format("{:016x}", XXH64_digest(state.get()));
+std::string checksum(const std::vector<Array>& parts) {
+  Checksum sum;
+  for (const Array& part : parts) part.each_block([&](std::string_view bytes) { sum.add(bytes); });
+  return fmt::format("{:016x}", sum.value());
 }
 
 /// "1:", the keys of the metadata that it covers, ":", and a hash of those and of every tensor's
@@ -50,10 +49,10 @@ std::string checksum(const std::vector<std::string_view>& parts) {
 std::string content_checksum(const std::string& keys, const Metadata& metadata,
                              const std::map<std::string, Array>& arrays) {
   std::deque<std::string> texts;
-  std::vector<std::string_view> parts;
-  const auto add = [&](std::string_view bytes) {
-    parts.emplace_back(texts.emplace_back(fmt::format("{}:", bytes.size())));
-    parts.push_back(bytes);
+  std::vector<Array> parts;
+  const auto add = [&](std::string_view bytes, const MappedFile* file = nullptr) {
+    parts.push_back({.bytes = texts.emplace_back(fmt::format("{}:", bytes.size()))});
+    parts.push_back({.bytes = bytes, .file = file});
   };
   for (const std::string& key : split(keys, ',')) {
     const auto found = metadata.find(key);
@@ -62,7 +61,7 @@ std::string content_checksum(const std::string& keys, const Metadata& metadata,
   for (const auto& [name, array] : arrays) {
     add(texts.emplace_back(
         fmt::format("{} {} {}", name, array.type == kFloat32, fmt::join(array.shape, ","))));
-    add(array.bytes);
+    add(array.bytes, array.file);
   }
   return fmt::format("1:{}:{}", keys, checksum(parts));
 }
@@ -114,13 +113,13 @@ class SafetensorsFile final : public ArrayFile {
     const bool covers_all = metadata.contains(kContentKey);
     if (const auto format =
             parse_integer(metadata.contains("easgd_format") ? metadata["easgd_format"] : ""))
-      refuse_later_format(path_, *format, 1);
+      refuse_later_format(path_, *format, 2);
     if (!metadata.contains("checksum") || !(covers_all || metadata.contains("easgd_format")))
       return;
     const std::vector<std::string> fields = split(covers_all ? metadata[kContentKey] : "", ':');
     if (covers_all ? fields.size() != 3 ||
                          metadata[kContentKey] != content_checksum(fields[1], metadata, arrays)
-                   : metadata["checksum"] != checksum({data}))
+                   : metadata["checksum"] != checksum({{.bytes = data, .file = &file_}}))
       damaged(path_, "its checksum does not match");
   }
 
@@ -136,6 +135,7 @@ class SafetensorsFile final : public ArrayFile {
       damaged(path_, fmt::format("{} is not whole {} data", name, dtype));
     }
     array.bytes = data.substr(begin, end - begin);
+    array.file = &file_;
     arrays[name] = array;
   }
 
@@ -243,7 +243,18 @@ std::vector<std::string> extra_names(const Metadata& metadata) {
   auto names = names_under<std::vector<std::string>>(metadata, kBuffersKey);
   for (const auto& alias : names_under<Metadata>(metadata, kAliasesKey))
     names.push_back(alias.first);
+  for (const std::string& table : server_table_names(metadata))
+    names.insert(names.end(), {table + ".ids", table + ".weight"});
   return names;
+}
+
+std::vector<std::string> server_table_names(const Metadata& metadata) {
+  return names_under<std::vector<std::string>>(metadata, kTablesKey);
+}
+
+void note_server_tables(const std::vector<std::string>& names, Metadata& metadata) {
+  metadata[kTablesKey] = dumped(names);
+  metadata["easgd_format"] = "2";
 }
 
 void save_tensors(const std::string& path, const Tensors& tensors, Metadata metadata) {
@@ -251,12 +262,12 @@ void save_tensors(const std::string& path, const Tensors& tensors, Metadata meta
   Tensors in_order = tensors;
   std::ranges::stable_sort(in_order, std::greater(),
                            [](const auto& tensor) { return tensor.second.type.width; });
-  std::vector<std::string_view> parts;
+  std::vector<Array> parts;
   const std::map<std::string, Array> arrays(tensors.begin(), tensors.end());
   nlohmann::json header;
   std::size_t begin = 0;
   for (const auto& [name, array] : in_order) {
-    const std::size_t end = begin + parts.emplace_back(array.bytes).size();
+    const std::size_t end = begin + parts.emplace_back(array).bytes.size();
     const auto* type = std::ranges::find(kTypes, array.type, &decltype(kTypes)::value_type::second);
     header[name] = {{"dtype", type->first}, {"shape", array.shape}, {"data_offsets", {begin, end}}};
     begin = end;
@@ -274,11 +285,16 @@ void save_tensors(const std::string& path, const Tensors& tensors, Metadata meta
   std::string text = dumped(header);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = text.size();
-  parts.insert(parts.begin(), {{reinterpret_cast<const char*>(&length), kLengthBytes}, text});
-  write_file(path, parts);
+  FileWriter file(path);
+  file.append({reinterpret_cast<const char*>(&length), kLengthBytes});
+  file.append(text);
+  for (const Array& part : parts)
+    part.each_block([&](std::string_view bytes) { file.append(bytes); });
+  file.commit();
 }
 
-void join_tensor_files(const std::string& path, const std::vector<std::string>& parts) {
+void join_tensor_files(const std::vector<std::string>& parts,
+                       const std::function<void(const Tensors&, const Metadata&)>& use) {
   std::deque<SafetensorsFile> files;
   Tensors tensors;
   for (const std::string& part : parts) {
@@ -286,7 +302,7 @@ void join_tensor_files(const std::string& path, const std::vector<std::string>& 
     for (const std::string& name : file.names()) tensors.emplace_back(name, file.read(name));
   }
   add_aliases(files.front().metadata, tensors);
-  save_tensors(path, tensors, files.front().metadata);
+  use(tensors, files.front().metadata);
 }
 
 Metadata load_tensors(const std::string& path, const std::vector<Variable>& variables,

@@ -32,6 +32,9 @@ void add_extras(const Extras& extras, Tensors& tensors, Metadata& metadata);
 void add_aliases(const Metadata& metadata, Tensors& tensors);
 /// The tensors of a file that are no variables of its model, by its metadata.
 std::vector<std::string> extra_names(const Metadata& metadata);
+/// A file with server tables has format 2.
+std::vector<std::string> server_table_names(const Metadata& metadata);
+void note_server_tables(const std::vector<std::string>& names, Metadata& metadata);
 
 /// The metadata gains `checksum`, of the tensors' bytes, and `content_checksum`, which readers
 /// prefer. Throws Error.
@@ -40,8 +43,9 @@ inline void save_tensors(const std::string& path, const std::vector<Variable>& v
                          const float* arena, const Metadata& metadata) {
   save_tensors(path, tensors_in(variables, arena), metadata);
 }
-/// Writes the tensors of these files as one, with the first's metadata and its aliases.
-void join_tensor_files(const std::string& path, const std::vector<std::string>& parts);
+/// Hands over the tensors of these files together, with the first's metadata and its aliases.
+void join_tensor_files(const std::vector<std::string>& parts,
+                       const std::function<void(const Tensors&, const Metadata&)>& use);
 
 /// Any program's safetensors file. Throws InputError.
 std::unique_ptr<ArrayFile> open_safetensors(const std::string& path);

@@ -61,7 +61,8 @@ std::vector<std::int64_t> WarmStart::axes_of(const Mapping& mapping, std::size_t
   return mapping.axes;
 }
 
-std::vector<std::string> WarmStart::apply(float* arena, const Extras& extras) const {
+std::vector<std::string> WarmStart::apply(
+    float* arena, const Extras& extras, std::span<const tables::ServerTable> server_tables) const {
   if (path_.empty()) return {};
   const auto file = config::blame(train_, "init_from", [&] { return ArrayFile::open(path_); });
   const std::vector<std::string> offered = file->names();
@@ -104,7 +105,15 @@ std::vector<std::string> WarmStart::apply(float* arena, const Extras& extras) co
     }
     std::erase(unused, mapping.from);
   }
-  if (fresh.size() == variables_.size()) {
+  for (const tables::ServerTable& table : server_tables) {
+    if (!config::blame(train_, "init_from",
+                       [&] { return TableTensors::find(*file, path_, table); })) {
+      fresh.push_back(fmt::format("{0} (which needs {0}.ids and {0}.weight)", table.name));
+      continue;
+    }
+    for (const char* role : {".ids", ".weight"}) std::erase(unused, table.name + role);
+  }
+  if (fresh.size() == variables_.size() + server_tables.size()) {
     train_.fail(
         "init_from",
         fmt::format("nothing matches: the model has {}, and {} has {}. Pair them with `map`",

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "easgd/options.h"
-#include "easgd/storage/safetensors.h"
+#include "easgd/storage/table_tensors.h"
 
 namespace easgd {
 
@@ -16,7 +16,9 @@ class WarmStart {
   WarmStart(Options train, const std::vector<Variable>& variables);
 
   /// Overwrites the variables that the file has, and returns a line for each thing left unmatched.
-  std::vector<std::string> apply(float* arena, const Extras& extras = {}) const;
+  /// The rows of server tables are only looked for, since they go straight to the servers.
+  std::vector<std::string> apply(float* arena, const Extras& extras = {},
+                                 std::span<const tables::ServerTable> server_tables = {}) const;
   /// Empty if there is no file to start from.
   const std::string& path() const { return path_; }
 

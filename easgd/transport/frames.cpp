@@ -93,7 +93,10 @@ std::size_t send_message(zmq::socket_t& socket, Message& message, CoreSharing& s
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
     loan->sharing->note_io_thread();
   };
-  sharing.note_payload(payload->size * sizeof(float));
+  // Rows flow beside the steps, which would be pinned with them.
+  if (!std::holds_alternative<protocol::RowRequest>(message) &&
+      !std::holds_alternative<protocol::RowReply>(message))
+    sharing.note_payload(payload->size * sizeof(float));
   if (ticket) {
     *payload = Payload::copy_of(&*ticket, sizeof *ticket / sizeof(float));
     send_frame(socket, "", true);

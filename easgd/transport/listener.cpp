@@ -44,7 +44,9 @@ Addressed address(zmq::socket_t& socket, const std::string& route) {
 bool is_from_a_trainer(const protocol::Message& message) {
   const auto* heartbeat = std::get_if<protocol::Heartbeat>(&message);
   const auto* request = std::get_if<protocol::Request>(&message);
+  const auto* rows = std::get_if<protocol::RowRequest>(&message);
   return (heartbeat != nullptr && heartbeat->sender.id < protocol::kFirstEvaluatorId) ||
+         (rows != nullptr && rows->rank < protocol::kFirstEvaluatorId) ||
          (request != nullptr && request->sender.id < protocol::kFirstEvaluatorId);
 }
 

@@ -8,14 +8,18 @@ namespace {
 class EmbeddingLayer final : public Layer {
  public:
   explicit EmbeddingLayer(const Embedding& s)
-      : bags_(s.bags), ids_a_bag_(s.ids_a_bag), width_(s.width), mean_(s.mean) {}
+      : bags_(s.bags),
+        ids_a_bag_(s.ids_a_bag),
+        width_(s.width),
+        mean_(s.mean),
+        weighted_(s.weighted) {}
 
   void forward(const LayerTensors& t) override {
     // A large table's rows are in neither the cache nor the TLB, and misses overlap best in a
     // burst.
     constexpr std::size_t kBurst = 128;
     std::fill_n(t.output, bags_ * width_, 0.0F);
-    each_use(t.ids, [&](std::size_t bag, std::size_t use, float share) {
+    each_use(t, [&](std::size_t bag, std::size_t use, float share) {
       for (std::size_t next = use;
            use % kBurst == 0 && next < std::min(use + kBurst, bags_ * ids_a_bag_); ++next) {
         if (t.ids[next] != Embedding::kNoId) __builtin_prefetch(t.weight + t.ids[next] * width_);
@@ -29,7 +33,7 @@ class EmbeddingLayer final : public Layer {
   }
 
   void backward(const LayerTensors& t) override {
-    each_use(t.ids, [&](std::size_t bag, std::size_t use, float share) {
+    each_use(t, [&](std::size_t bag, std::size_t use, float share) {
       const float factor = t.ids[use] == Embedding::kNoId ? 0 : share;
       const float* from = t.output_gradient + bag * width_;
       float* to = t.weight_gradient + use * width_;
@@ -41,13 +45,15 @@ class EmbeddingLayer final : public Layer {
  private:
   /// Calls visit(bag, index of the id, what an id counts for in that bag).
   template <class Visit>
-  void each_use(const std::uint32_t* ids, const Visit& visit) const {
-    for (std::size_t bag = 0; bag < bags_; ++bag) {
-      const std::uint32_t* first = ids + bag * ids_a_bag_;
-      const std::size_t present =
-          mean_ ? ids_a_bag_ - std::count(first, first + ids_a_bag_, Embedding::kNoId) : 1;
-      const float share = 1 / static_cast<float>(std::max<std::size_t>(present, 1));
-      for (std::size_t i = 0; i < ids_a_bag_; ++i) visit(bag, bag * ids_a_bag_ + i, share);
+  void each_use(const LayerTensors& t, const Visit& visit) const {
+    const auto weight_of = [&](std::size_t use) { return weighted_ ? t.input[use] : 1; };
+    for (std::size_t bag = 0, first = 0; bag < bags_; ++bag, first += ids_a_bag_) {
+      float total = mean_ ? 0 : 1;
+      for (std::size_t use = first; mean_ && use < first + ids_a_bag_; ++use)
+        total += t.ids[use] != Embedding::kNoId ? weight_of(use) : 0;
+      const float share = !mean_ ? 1 : total != 0 ? 1 / total : 0;
+      for (std::size_t use = first; use < first + ids_a_bag_; ++use)
+        visit(bag, use, share * weight_of(use));
     }
   }
 
@@ -55,6 +61,7 @@ class EmbeddingLayer final : public Layer {
   std::size_t ids_a_bag_;
   std::size_t width_;
   bool mean_;
+  bool weighted_;
 };
 
 }  // namespace

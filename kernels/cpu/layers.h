@@ -17,6 +17,8 @@ std::unique_ptr<Layer> make_layer(const Activation& shape);
 std::unique_ptr<Layer> make_layer(const BatchNorm& shape);
 std::unique_ptr<Layer> make_layer(const LayerNorm& shape);
 std::unique_ptr<Layer> make_layer(const Embedding& shape);
+std::unique_ptr<Layer> make_layer(const PairwiseDots& shape);
+std::unique_ptr<Layer> make_layer(const Multiply& shape);
 
 void loss(const Loss& loss);
 

@@ -1,6 +1,6 @@
 # The test-only stand-in builds these same sources with the host's compiler.
-set(EASGD_CUDA_KERNELS flat.cu input.cu layers.cu loss.cu norms.cu pack.cu pooling.cu rows.cu
-                       update.cu)
+set(EASGD_CUDA_KERNELS flat.cu input.cu interactions.cu layers.cu loss.cu norms.cu pack.cu
+                       pooling.cu rows.cu update.cu)
 set(EASGD_CUDA_HOST context.cpp conv2d.cpp cuda_device.cpp cudnn_convolution.cpp dense.cpp
                     module.cpp nccl_group.cpp plain_layers.cpp sample_store.cpp)
 

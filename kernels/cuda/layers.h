@@ -19,6 +19,8 @@ std::unique_ptr<Layer> make_layer(Context& context, const Activation& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const BatchNorm& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const LayerNorm& shape);
 std::unique_ptr<Layer> make_layer(Context& context, const Embedding& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const PairwiseDots& shape);
+std::unique_ptr<Layer> make_layer(Context& context, const Multiply& shape);
 
 /// A float32 tensor as cuBLAS or cuDNN gets it: itself, or under bf16 a narrow copy.
 class Operand {

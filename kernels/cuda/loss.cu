@@ -31,13 +31,14 @@ __global__ void softmax_cross_entropy(Loss loss) {
   float sum = 0;
   for (int c = lane; c < loss.classes; c += kWarp) sum += expf(logits[c] - best);
   sum = warp_sum(sum);
-  const float share = 1 / static_cast<float>(loss.batch_size);
+  const float share = loss.weight_of(row) / static_cast<float>(loss.batch_size);
   for (int c = lane; c < loss.classes; c += kWarp) {
     loss.gradient[row * loss.classes + c] =
         (expf(logits[c] - best) / sum - (c == label ? 1.0F : 0.0F)) * share;
   }
   if (lane != 0) return;
-  atomicAdd(loss.loss_sum, static_cast<double>(logf(sum) + (best - logits[label])));
+  atomicAdd(loss.loss_sum,
+            static_cast<double>((logf(sum) + (best - logits[label])) * loss.weight_of(row)));
   if (best_class == label) atomicAdd(loss.correct, 1.0);
 }
 
@@ -49,19 +50,23 @@ __global__ void loss_of_one_output(Loss loss) {
   float correct = 0;
   if (row < static_cast<std::size_t>(loss.batch_size)) {
     const float output = loss.logits[row];
-    const float target = squared ? __uint_as_float(static_cast<unsigned>(loss.labels[row]))
-                                 : static_cast<float>(loss.labels[row]);
+    const float target = loss.targets != nullptr ? loss.targets[row * loss.stride]
+                         : squared ? __uint_as_float(static_cast<unsigned>(loss.labels[row]))
+                                   : static_cast<float>(loss.labels[row]);
     const float small = expf(-fabsf(output));
     const float error = (squared ? output : (output > 0 ? 1 : small) / (1 + small)) - target;
-    loss.gradient[row] = (squared ? 2 * error : error) / static_cast<float>(loss.batch_size);
+    const bool has_target = target == target;  // NOLINT(misc-redundant-expression)
+    const float share = loss.weight_of(row) / static_cast<float>(loss.batch_size);
+    loss.gradient[row] = has_target ? (squared ? 2 * error : error) * share : 0;
     own_loss = squared ? error * error : fmaxf(output, 0) - output * target + log1pf(small);
+    own_loss = has_target ? own_loss * loss.weight_of(row) : 0;
     correct = squared ? NAN : (output > 0) == (target > 0) ? 1.0F : 0.0F;
   }
   own_loss = warp_sum(own_loss);
   correct = warp_sum(correct);
   if (threadIdx.x % kWarp != 0) return;
   atomicAdd(loss.loss_sum, static_cast<double>(own_loss));
-  atomicAdd(loss.correct, static_cast<double>(correct));
+  if (loss.targets == nullptr) atomicAdd(loss.correct, static_cast<double>(correct));
 }
 
 }  // namespace on_gpu

@@ -85,6 +85,12 @@ void embed(cudaStream_t stream, const Embedding& s, const LayerTensors& t);
 void embed_backward(cudaStream_t stream, const Embedding& s, const LayerTensors& t);
 void gather(cudaStream_t stream, const Gather& gather);
 
+void pairwise_dots(cudaStream_t stream, const PairwiseDots& s, const LayerTensors& t);
+void pairwise_dots_backward(cudaStream_t stream, const PairwiseDots& s, const LayerTensors& t);
+/// Writes the output, or if there is a gradient of that, the input's.
+void multiply(cudaStream_t stream, const Multiply& s, const float* in, const float* output_gradient,
+              float* out);
+
 void loss(cudaStream_t stream, const Loss& loss);
 
 /// Either end may be pinned host memory, which a kernel reaches by the same address.

@@ -45,6 +45,20 @@ std::unique_ptr<Layer> make_layer(Context& context, const Embedding& shape) {
       [=](auto on, const auto& t) { embed_backward(on, shape, t); });
 }
 
+std::unique_ptr<Layer> make_layer(Context& context, const PairwiseDots& shape) {
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { pairwise_dots(on, shape, t); },
+      [=](auto on, const auto& t) { pairwise_dots_backward(on, shape, t); });
+}
+
+std::unique_ptr<Layer> make_layer(Context& context, const Multiply& shape) {
+  return std::make_unique<KernelLayer>(
+      context, [=](auto on, const auto& t) { multiply(on, shape, t.input, nullptr, t.output); },
+      [=](auto on, const auto& t) {
+        multiply(on, shape, t.input, t.output_gradient, t.input_gradient);
+      });
+}
+
 std::unique_ptr<Layer> make_layer(Context& context, const Activation& shape) {
   return std::make_unique<KernelLayer>(
       context, [=](auto on, const auto& t) { follow_curve(on, shape, t.input, nullptr, t.output); },

@@ -236,11 +236,13 @@ void backward(const LayerNorm& s, const LayerTensors& t) {
 }
 
 /// What the id at `use` counts for in its bag.
-float share_of(const Embedding& s, const std::uint32_t* ids, int use) {
-  if (ids[use] == Embedding::kNoId) return 0;
-  const std::uint32_t* bag = ids + use - use % s.ids_a_bag;
-  const auto absent = std::count(bag, bag + s.ids_a_bag, Embedding::kNoId);
-  return s.mean ? 1 / static_cast<float>(s.ids_a_bag - absent) : 1;
+float share_of(const Embedding& s, const LayerTensors& t, int use) {
+  const auto weight_of = [&](int each) {
+    return t.ids[each] == Embedding::kNoId ? 0 : s.weighted ? t.input[each] : 1;
+  };
+  float total = 0;
+  for (int i = 0; i < s.ids_a_bag; ++i) total += weight_of(use - use % s.ids_a_bag + i);
+  return !s.mean ? weight_of(use) : total != 0 ? weight_of(use) / total : 0;
 }
 
 void forward(const Embedding& s, const LayerTensors& t) {
@@ -248,7 +250,7 @@ void forward(const Embedding& s, const LayerTensors& t) {
   for (int use = 0; use < s.bags * s.ids_a_bag; ++use) {
     for (int c = 0; t.ids[use] != Embedding::kNoId && c < s.width; ++c) {
       t.output[use / s.ids_a_bag * s.width + c] +=
-          share_of(s, t.ids, use) * t.weight[t.ids[use] * s.width + c];
+          share_of(s, t, use) * t.weight[t.ids[use] * s.width + c];
     }
   }
 }
@@ -257,8 +259,48 @@ void backward(const Embedding& s, const LayerTensors& t) {
   for (int use = 0; use < s.bags * s.ids_a_bag; ++use) {
     for (int c = 0; c < s.width; ++c) {
       t.weight_gradient[use * s.width + c] =
-          share_of(s, t.ids, use) * t.output_gradient[use / s.ids_a_bag * s.width + c];
+          share_of(s, t, use) * t.output_gradient[use / s.ids_a_bag * s.width + c];
     }
+  }
+}
+
+/// Calls visit(row, a, b) with the input's cells that each product of a pair takes.
+template <class Visit>
+void each_pair(const PairwiseDots& s, const Visit& visit) {
+  for (int row = 0; row < s.rows; ++row) {
+    for (int i = row * s.fields; i < (row + 1) * s.fields; ++i) {
+      for (int j = i + 1; j < (row + 1) * s.fields; ++j) {
+        for (int c = 0; c < s.width; ++c) visit(row, i * s.width + c, j * s.width + c);
+      }
+    }
+  }
+}
+
+void forward(const PairwiseDots& s, const LayerTensors& t) {
+  std::fill_n(t.output, s.rows, 0.0F);
+  each_pair(s, [&](int row, int a, int b) { t.output[row] += t.input[a] * t.input[b]; });
+}
+
+void backward(const PairwiseDots& s, const LayerTensors& t) {
+  std::fill_n(t.input_gradient, s.rows * s.fields * s.width, 0.0F);
+  each_pair(s, [&](int row, int a, int b) {
+    t.input_gradient[a] += t.output_gradient[row] * t.input[b];
+    t.input_gradient[b] += t.output_gradient[row] * t.input[a];
+  });
+}
+
+void forward(const Multiply& s, const LayerTensors& t) {
+  for (int i = 0; i < s.rows * s.width; ++i) {
+    const int first = i + i / s.width * s.width;
+    t.output[i] = t.input[first] * t.input[first + s.width];
+  }
+}
+
+void backward(const Multiply& s, const LayerTensors& t) {
+  for (int i = 0; i < s.rows * s.width; ++i) {
+    const int first = i + i / s.width * s.width;
+    t.input_gradient[first] = t.output_gradient[i] * t.input[first + s.width];
+    t.input_gradient[first + s.width] = t.output_gradient[i] * t.input[first];
   }
 }
 

@@ -1,6 +1,10 @@
 import enum
 from collections.abc import Mapping, Sequence
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from easgd import _session
 from easgd._replica import Arena, Replica
 
@@ -116,4 +120,33 @@ def Session(
     wants_reports: bool,
     shares: Sequence[Sequence[tuple[int, int]]] = ...,
     channel: object = None,
+    tables: Sequence[tuple[str, str]] = ...,
 ) -> _session.Session: ...
+
+class Fetch:
+    def __len__(self) -> int: ...
+    def copy_into(self, ids: NDArray[Any], rows: NDArray[Any], /) -> None: ...
+
+class StoredTable:
+    def __init__(self, path: str, name: str, width: int, /) -> None: ...
+    def read(self, uses: NDArray[Any], positions: NDArray[Any], /) -> Fetch: ...
+
+def check_server_table(config_json: str, /) -> None: ...
+def fetch_rows(
+    session: _session.Session,
+    table: int,
+    uses: NDArray[Any],
+    positions: NDArray[Any],
+    for_training: bool,
+    /,
+) -> Fetch: ...
+def await_rows(session: _session.Session, fetch: Fetch, may_turn: bool, /) -> None: ...
+def add_row_gradients(
+    session: _session.Session,
+    table: int,
+    ids: NDArray[Any],
+    counts: NDArray[Any],
+    gradients: NDArray[Any],
+    /,
+) -> None: ...
+def push_rows(session: _session.Session, rate_factor: float, /) -> None: ...

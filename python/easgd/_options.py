@@ -72,7 +72,7 @@ _BY_ROWS = "is about tables that are exchanged by rows, and a script's are excha
 _REFUSED = {
     "momentum": "is for eamsgd, which changes gradients; set your own optimizer's momentum",
     "sparse": _BY_ROWS,
-    "table_period": _BY_ROWS,
+    "table_period": "is for a model with an easgd.torch.EmbeddingBag",
     "row_damping": _BY_ROWS,
 }
 

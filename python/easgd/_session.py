@@ -15,6 +15,8 @@ from easgd._replica import Arena, Replica
 
 Lease = tuple[int, int, list[tuple[int, int]]]
 """Its restarts, its seed and its queued positions, as in task/leased_samples.h."""
+Tables = Sequence[tuple[str, str]]
+"""The name of each server table, and its settings as JSON."""
 
 
 class JobEnded(SystemExit):
@@ -60,24 +62,24 @@ class Connection(NamedTuple):
     role: Role
 
 
-def end_if_only_planned(terms: Terms, replica: Replica, samples: int, writes: bool = True) -> None:
+def end_if_only_planned(terms: Terms, replica: Replica, samples: int, writes: bool = True, tables: Tables = ()) -> None:
     """Tells `easgd plan` what the job would be."""
     if not (path := os.environ.get("EASGD_PLAN")):
         return
     if writes:
         variables = [[each.name, each.shape, each.policy.value] for each in replica.variables]
         plan = {"config": terms.config_json, "variables": variables, "samples": samples}
-        Path(path).write_text(json.dumps(plan))
+        Path(path).write_text(json.dumps(plan | {"tables": tables}))
     raise JobEnded(0)
 
 
-def connect_alone(replica: Replica, options: JobOptions, samples: int = 0) -> Connection:
+def connect_alone(replica: Replica, options: JobOptions, samples: int = 0, tables: Tables = ()) -> Connection:
     """As a worker of one process."""
     job = (_torchrun if _torchrun.world_size() > 1 else _options).find_job(options)
     terms = Terms.of(job)
-    end_if_only_planned(terms, replica, samples)
+    end_if_only_planned(terms, replica, samples, tables=tables)
     wants_reports = options.get("on_exchange") is not None
     session = _native.Session(
-        job, replica.registry, replica, replica.threads, samples, wants_reports
+        job, replica.registry, replica, replica.threads, samples, wants_reports, tables=tables
     )
     return Connection(session, terms, terms.role(job.cluster))

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch import nn
 
 from easgd import _native, _options
+from easgd._embedding_bag import ServerTables
 from easgd._entries import Inventory
 from easgd._group import Group, ranks_sharing
 from easgd._group_session import GroupSession, connect_group
@@ -55,6 +56,8 @@ def _finish_before_groups_are_destroyed() -> None:
 
 
 class TorchWorker(EmbeddedWorker):
+    _pushes_rows = False
+
     def __init__(
         self,
         optimizers: Sequence[torch.optim.Optimizer],
@@ -74,6 +77,9 @@ class TorchWorker(EmbeddedWorker):
         self._warm_up: WarmUp | None = None
         inventory = Inventory(model, trade_frozen)
         self._group = self._join_group(group, options)
+        self._tables = ServerTables(model)
+        if self._tables.configs:
+            options = self._options_with_tables(options)
         self._restart = Restart(optimizers, inventory.entries, self._group)
         self._tensors = TensorReplica(model, inventory, self._restart, self._group)
         self._tensors.check_groups([own for each in optimizers for own in each.param_groups])
@@ -83,11 +89,23 @@ class TorchWorker(EmbeddedWorker):
             _group_workers.add(self)
             _finish_before_groups_are_destroyed()
         else:
-            connection = connect_alone(self._tensors, options, self._samples)
+            connection = connect_alone(self._tensors, options, self._samples, self._tables.configs)
         EmbeddedWorker.__init__(self, self._tensors, options, connection)
+        self._tables.attach(self._session, lambda: not self._shows_center)
         self._others_steps = self.job_steps - self.steps
         if self._running:
             self._restart.note_joined(self._session.state_file(), self.job_steps)
+
+    def _options_with_tables(self, options: JobOptions) -> JobOptions:
+        if self._group or not self._pushes_rows:
+            raise InputError(
+                "an easgd.torch.EmbeddingBag needs an ElasticAverageOptimizer in a worker of one "
+                "process; start a worker for each GPU, with no DDP, FSDP2 or callback"
+            )
+        options = options.copy()
+        if (period := options.pop("table_period", None)) is not None:
+            options["settings"] = {**options.get("settings", {}), "elastic.table_period": period}
+        return options
 
     def _join_group(self, given: Any, options: JobOptions) -> Group | None:
         if not (ranks := ranks_sharing(self._model, given)):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from easgd import _accelerate, _native
+from easgd._embedding_bag import EmbeddingBag, load_tables
 from easgd._native import InputError
 from easgd._optimizers import JointOptimizer
 from easgd._options import JobOptions
@@ -17,7 +18,7 @@ from easgd._torch_worker import TorchWorker
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["ElasticAverageOptimizer", "ProgressLR"]
+__all__ = ["ElasticAverageOptimizer", "EmbeddingBag", "ProgressLR", "load_tables"]
 
 
 class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
@@ -34,6 +35,7 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
 
     # A gradient scaler would otherwise leave its work to this object, which has no fused kernel.
     _step_supports_amp_scaling = False
+    _pushes_rows = True
 
     def __init__(
         self,
@@ -61,6 +63,8 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
             self, plain, model, options, trade_frozen=trade_frozen, samples=samples, group=group
         )
         _accelerate.adapt_to(self)
+        # With tables a scaler must show itself, since it would leave their gradients scaled.
+        self._step_supports_amp_scaling = bool(self._tables.configs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "optimizer":
@@ -79,17 +83,24 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
     def __getstate__(self) -> NoReturn:
         raise TypeError("a place in a job cannot be copied or pickled; save state_dict() instead")
 
-    def step(self, closure: Callable[[], float] | None = None) -> Any:
+    def step(self, closure: Callable[[], float] | None = None, **scaling: Any) -> Any:
         """Raises `easgd.JobEnded` once `running` is false."""
+        is_scaled = "found_inf" in vars(self) or getattr(self._first_part, "scaler", None)
+        if scaling or (self._tables.configs and is_scaled):
+            raise InputError("a GradScaler cannot unscale an EmbeddingBag's gradients; use bfloat16")
         if _accelerate.is_accumulating(self._first_part):
             return self._before_step()
         if not self._counts_step():
+            self._tables.forget_gradients()
             return None
         self._begin_update()
         try:
             result = self.optimizer.step() if closure is None else self.optimizer.step(closure)
         finally:
             self._end_update()
+        if self._tables.configs:
+            first = self.param_groups[0]
+            self._tables.push(float(first["lr"] / first["initial_lr"]) if first.get("initial_lr") else 1)
         self._count_step()
         return result
 
@@ -107,6 +118,8 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
 
     def zero_grad(self, *arguments: Any, **keywords: Any) -> None:
         self.optimizer.zero_grad(*arguments, **keywords)
+        if not _accelerate.is_accumulating(self._first_part):
+            self._tables.forget_gradients()
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = self.optimizer.state_dict()

@@ -12,6 +12,7 @@
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
 #include "easgd/config/flags.h"
+#include "python/native/rows.h"
 #include "python/native/session.h"
 
 namespace easgd::python {
@@ -211,14 +212,18 @@ void bind_session(nb::module_& module) {
           "__init__",
           [](Session* self, const Job& job, const VariableRegistry& variables, nb::object replica,
              int threads, std::uint64_t samples, bool wants_reports,
-             const std::vector<Spans>& shares, nb::object channel) {
+             const std::vector<Spans>& shares, nb::object channel,
+             const std::vector<std::pair<std::string, std::string>>& tables) {
             Session::Loop loop{threads, samples, wants_reports, {}, std::move(channel)};
             for (const Spans& share : shares) loop.shares.push_back(share_of(share));
+            for (const auto& [name, json] : tables)
+              loop.server_tables.push_back(task::read_server_table(name, json));
             new (self) Session(job, variables, std::move(replica), std::move(loop));
           },
           nb::arg("job"), nb::arg("variables"), nb::arg("replica"), nb::arg("threads"),
           nb::arg("samples"), nb::arg("wants_reports"), nb::arg("shares") = std::vector<Spans>(),
-          nb::arg("channel") = nb::none())
+          nb::arg("channel") = nb::none(),
+          nb::arg("tables") = std::vector<std::pair<std::string, std::string>>())
       .def("set_extras", set_extras)
       .def("look_ahead", &Session::look_ahead)
       .def("state_file",
@@ -271,4 +276,5 @@ NB_MODULE(_native, module) {
   easgd::python::bind_job(module);
   easgd::python::bind_group(module);
   easgd::python::bind_session(module);
+  easgd::python::bind_rows(module);
 }

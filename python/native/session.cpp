@@ -21,7 +21,7 @@ Session::Session(const Job& job, const VariableRegistry& variables, nanobind::ob
                  Loop loop)
     : learning_rate_(NAN),
       training_(job, std::make_unique<task::ForeignOptimizer>(job, learning_rate_), variables,
-                loop.samples),
+                loop.samples, loop.server_tables),
       replica_(std::move(replica), variables.arena_size(), job.settings.elastic.sends_changes()),
       shares_(std::move(loop.shares)) {
   worker::WorkerShell::Loop own{.shares = shares_};
@@ -98,6 +98,10 @@ void Session::pull_center(const Arena& arena) {
   if (arena.size() != replica_.host().weights.size())
     throw InputError("that is not an arena of this model");
   without_gil([&] { embedded_->pull_center(arena.data()); });
+}
+
+void Session::await_rows(task::EmbeddedRows::Fetch& fetch, bool may_turn) {
+  without_gil([&] { embedded_->await_rows(fetch, may_turn); });
 }
 
 void Session::report(const Scalars& scores) {

@@ -21,6 +21,7 @@ class Session {
     bool wants_reports = false;
     std::vector<Share> shares;  ///< Of each process, if there are several.
     nanobind::object channel;   ///< None unless they share the exchanges.
+    std::vector<tables::ServerTable> server_tables;
   };
 
   Session(const Job& job, const VariableRegistry& variables, nanobind::object replica, Loop loop);
@@ -42,6 +43,7 @@ class Session {
   void abandon(const std::string& reason);
   void pull_center(const Arena& arena);
   void report(const Scalars& scores);
+  void await_rows(task::EmbeddedRows::Fetch& fetch, bool may_turn);
 
   task::EmbeddedWorker& embedded();
   task::EmbeddedTraining& training() { return training_; }

@@ -127,6 +127,11 @@ std::vector<LayerCase> layer_cases() {
       {"embedding", Embedding{21, 1, 16, false}},
       {"sum of bags", Embedding{9, 3, 1, false}},
       {"mean of bags", Embedding{11, 2, 19, true}},
+      {"weighted sum of bags", Embedding{9, 3, 5, false, true}},
+      {"weighted mean of bags", Embedding{11, 4, 19, true, true}},
+      {"dot", PairwiseDots{9, 2, 37}},
+      {"factorization machine", PairwiseDots{5, 7, 16}},
+      {"multiply", Multiply{7, 19}},
       {"relu of one", Relu{1}},
       {"relu", Relu{1027}},
       {"relu over threads", Relu{70001}},
@@ -173,10 +178,20 @@ Sizes sizes_of(const BatchNorm& s) {
 Sizes sizes_of(const LayerNorm& s) { return sizes_of(BatchNorm{s.rows, s.width}); }
 
 Sizes sizes_of(const Embedding& s) {
-  return {0, product({s.bags, s.width}),     product({kTableRows, s.width}),
-          0, product({s.bags, s.ids_a_bag}), product({s.bags, s.ids_a_bag, s.width})};
+  return {s.weighted ? product({s.bags, s.ids_a_bag}) : 0,
+          product({s.bags, s.width}),
+          product({kTableRows, s.width}),
+          0,
+          product({s.bags, s.ids_a_bag}),
+          product({s.bags, s.ids_a_bag, s.width})};
 }
 
+Sizes sizes_of(const PairwiseDots& s) {
+  return {product({s.rows, s.fields, s.width}), product({s.rows})};
+}
+Sizes sizes_of(const Multiply& s) {
+  return {product({s.rows, 2, s.width}), product({s.rows, s.width})};
+}
 Sizes sizes_of(const Activation& s) { return {s.count, s.count}; }
 Sizes sizes_of(const Relu& s) { return {s.count, s.count}; }
 Sizes sizes_of(const Dropout& s) { return {s.count, s.count}; }
@@ -458,6 +473,26 @@ void check_packing(Device& device) {
 }
 
 void check_losses(Device& device) {
+  for (const LossKind kind : {LossKind::kBinary, LossKind::kSquared, LossKind::kSoftmax}) {
+    CAPTURE(kind);
+    const bool has_classes = kind == LossKind::kSoftmax;
+    constexpr int kRows = 45;
+    std::vector<float> samples = random_floats(product({kRows, 3}), 2, 0, 3);
+    for (std::size_t row = 0; row < kRows; ++row)
+      samples[3 * row + 2] = row % 5 == 0 ? NAN : static_cast<float>(row % 2);
+    compare_with_reference(device, 1e-5, [&](Device& on) {
+      const std::vector<float> values = coarse_floats(product({kRows, has_classes ? 4 : 1}), 1);
+      const Guarded outputs(on, values, 1);
+      const Guarded labels(on, std::vector<std::int32_t>(kRows, 2));
+      const Guarded columns(on, samples);
+      const Guarded gradient(on, values, 1);
+      const Guarded sums(on, std::vector{2.0, 5.0});
+      on.loss({kRows, has_classes ? 4 : 1, outputs.data(), labels.data(), gradient.data(),
+               sums.data(), sums.data() + 1, kind, 3, columns.data() + 1,
+               has_classes ? nullptr : columns.data() + 2, 0.5F});
+      return contents(gradient, sums);
+    });
+  }
   for (const LossKind kind : {LossKind::kBinary, LossKind::kSquared}) {
     for (const int rows : {1, 45, 300}) {
       CAPTURE(kind, rows);

@@ -38,14 +38,15 @@ void run_densely(DeviceModel& model, const Layout& layout, const Pass& pass) {
   std::vector<std::vector<float>> rows;
   std::vector<LookupMemory> memory;
   for (const Lookup& lookup : lookups) {
-    model.find_ids(memory.size(), pass.inputs, ids.emplace_back(pass.rows * lookup.ids_a_sample));
+    model.find_rows(memory.size(), pass.inputs, ids.emplace_back(pass.rows * lookup.ids_a_sample),
+                    nullptr);
     memory.push_back(
         {ids.back().data(), rows.emplace_back(ids.back().size() * lookup.width).data()});
   }
   model.run_with(pass, memory);
   for (std::size_t table = 0; table < lookups.size(); ++table) {
     const std::size_t width = lookups[table].width;
-    float* gradient = layout.variables()[lookups[table].variable].in(pass.gradients);
+    float* gradient = layout.variables()[lookups[table].index].in(pass.gradients);
     for (std::size_t i = 0; i < rows[table].size(); ++i) {
       const std::uint32_t id = ids[table][i / width];
       if (id != kernels::Embedding::kNoId) gradient[id * width + i % width] += rows[table][i];
@@ -191,8 +192,12 @@ TEST_CASE("no optimizer moves a statistic", "[training]") {
 }
 
 TEST_CASE("the area under the curve counts a tie as half", "[training]") {
-  CHECK(area_under_curve({3, 1}, {4, 3, 2, 0}) == 4.5 / 8);
-  CHECK(!area_under_curve({}, {1}));
+  std::vector<Ranked> samples{{3, -1}, {1, -1}, {4, 1}, {3, 1}, {2, 1}, {0, 1}};
+  CHECK(area_under_curve(samples) == 4.5 / 8);
+  samples = {{3, -2}, {1, -1}, {2, 5}};
+  CHECK(area_under_curve(samples) == 1.0 / 3);
+  samples = {{1, 1}};
+  CHECK(!area_under_curve(samples));
 }
 
 TEST_CASE("training on the CPU matches the reference, which has its own memory", "[training]") {

@@ -19,6 +19,7 @@ class Alarms {
     kUnreadData,
     kUnevenData,
     kOutliers,
+    kRows,
     kCenter,
     kPinned,
     kBudget

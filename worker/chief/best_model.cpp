@@ -7,15 +7,25 @@
 
 #include "easgd/base/log.h"
 #include "easgd/config/node.h"
+#include "easgd/storage/table_tensors.h"
 
 namespace easgd::worker {
+namespace {
+
+std::string metric_of(const Training& training) {
+  const std::string& metric = training.job().settings.checkpoint.best;
+  // With server tables, each better score would write every row.
+  return metric != "auto" ? metric : training.server_tables().empty() ? "loss" : "none";
+}
+
+}  // namespace
 
 BestModel::BestModel(const Training& training, const std::optional<RunDirectory>& run,
                      const FolderClaim* claim)
     : run_(run),
       claim_(claim),
       guest_(run ? run->path() : ""),
-      metric_(training.job().settings.checkpoint.best),
+      metric_(metric_of(training)),
       variables_(training.layout().variables()),
       metadata_(training.metadata()) {
   // Hosts may keep the same files in different places.
@@ -39,7 +49,8 @@ std::optional<double> BestModel::stored_score() const {
   return std::nullopt;
 }
 
-void BestModel::offer(const Evaluation& score, std::uint64_t steps, const float* center) {
+void BestModel::offer(const Evaluation& score, std::uint64_t steps, const float* center,
+                      tables::RowClient* rows) {
   const double value = metric_ == "loss"  ? score.loss
                        : metric_ == "auc" ? score.auc.value_or(NAN)
                                           : score.accuracy;
@@ -52,7 +63,9 @@ void BestModel::offer(const Evaluation& score, std::uint64_t steps, const float*
   metadata_["steps"] = std::to_string(steps);
   try {
     const auto save = [&](const std::string& path) {
-      save_tensors(path, variables_, center, metadata_);
+      save_model(path, tensors_in(variables_, center), metadata_,
+                 rows != nullptr ? rows->tables() : std::span<const tables::ServerTable>(),
+                 [&](std::size_t table, const auto& visit) { rows->scan_weights(table, visit); });
     };
     claim_ != nullptr ? claim_->publish(run_->best_file(), save) : save(run_->best_file());
   } catch (const Error& failure) {

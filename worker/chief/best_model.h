@@ -13,7 +13,8 @@ class BestModel {
             const FolderClaim* claim);
 
   /// A failure to write is a warning.
-  void offer(const Evaluation& score, std::uint64_t steps, const float* center);
+  void offer(const Evaluation& score, std::uint64_t steps, const float* center,
+             tables::RowClient* rows);
 
  private:
   /// Nothing if there is no file, or its score is not comparable.

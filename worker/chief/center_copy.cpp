@@ -13,6 +13,7 @@ CenterCopy::CenterCopy(const Training& training, RunStore& store)
     : training_(training),
       store_(store),
       manifest_(store.start().checkpoint.value_or(Manifest())),
+      saved_(manifest_),
       slots_step_(manifest_.work.steps) {
   for (const std::string& slot : training.job().settings.elastic.algorithm().slots)
     slots_.push_back(store.shard_state().at(slot).data());
@@ -47,8 +48,19 @@ void CenterCopy::join(const protocol::JobDirective& directive) {
 
 void CenterCopy::note_saved() {
   is_unsaved_ = false;
+  saved_ = manifest_;
   saved_done_ = manifest_.data->coverage.done;
   has_news_ = true;
+}
+
+void CenterCopy::return_to_checkpoint() {
+  is_unsaved_ = false;
+  manifest_.work = saved_.work;
+  if (saved_.data) {
+    manifest_.data = saved_.data;
+  } else if (manifest_.data) {
+    manifest_.data->coverage.done.clear();
+  }
 }
 
 void CenterCopy::note_first_loss(double loss) {

@@ -40,6 +40,9 @@ class CenterCopy {
   /// Whether it has learnt more since its last checkpoint.
   bool is_unsaved() const { return is_unsaved_; }
   void note_saved();
+  /// Takes back the work and the data since its last checkpoint, to which the rows of server
+  /// tables are about to return. Its weights stay.
+  void return_to_checkpoint();
   bool has_tables() const { return !tables_.empty(); }
   /// Whether so much of the algorithm's state is newer that a restarted shard would miss it.
   bool has_faded_slots(const Turn& turn) const;
@@ -57,6 +60,7 @@ class CenterCopy {
   std::vector<float*> slots_;
   std::vector<sync::TableRows> tables_;
   Manifest manifest_;
+  Manifest saved_;
   std::uint64_t slots_step_;  ///< That the slots have decayed to.
   Instant next_slots_;
   bool was_pulled_ = false;

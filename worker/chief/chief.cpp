@@ -37,6 +37,7 @@ Chief::Chief(Training& training, RunStore& store, Recorder& recorder, std::uint6
       training_losses_(training.has_data() && !training.has_own_loop() ? 10 : 200),
       copy_(training, store) {
   summary_.work = copy_.manifest().work;
+  summary_.hashed_tables = training.id_counts();
   state_.job_step = summary_.work.steps;
   if (algorithm_.is_elastic) summary_.moving_rate = training.moving_rate();
   if (const auto& link = job_.settings.network.emulate) summary_.emulated_link = link->describe();
@@ -48,12 +49,15 @@ bool Chief::advance(Turn& turn, const News& news) {
   turn.stopping = turn.stopping || !news.task_failure.empty();
   if (!entered_at_) entered_at_ = turn.now;
   if (turn.view.transfers[0].busy || stage_ == Stage::kLeft) return stage_ == Stage::kLeft;
+  if (RowKeeper* rows = store_.rows()) rows->follow(state_.generation, copy_.manifest().work.steps);
   try {
     if (turn.now >= next_store_check_) check_store(turn);
     if (stage_ == Stage::kPulling || (stage_ != Stage::kLeft && refill(turn))) take_turn(turn);
   } catch (const ClaimLost&) {  // The stage is taken again, if the store can be had back.
     next_store_check_ = {};
     turn.wake_at(turn.now);
+  } catch (const tables::RowsUnavailable& cause) {
+    miss_rows(turn, cause);
   }
   if (stage_ == Stage::kLeft) return true;
   if (state_.generation != 0) copy_.report(turn);
@@ -204,6 +208,10 @@ void Chief::join(Turn& turn) {
 
 void Chief::open(Turn& turn) {
   copy_.fill();
+  if (store_.rows() != nullptr) {
+    copy_.return_to_checkpoint();
+    state_.job_step = copy_.manifest().work.steps;
+  }
   const Plan plan = training_.plan(copy_.manifest());
   summary_.work = copy_.manifest().work;
   store_.begin(summary_.work.steps, plan.budget_steps);
@@ -242,9 +250,10 @@ void Chief::seed(Turn& turn) {
     end_with(Outcome::kInterrupted, {});
     return leave(true);
   }
-  if (!turn.view.confirmed || !turn.view.whole || turn.view.wants_restore)
+  if (!turn.view.confirmed || !turn.view.whole || turn.view.wants_restore || !fill_rows(turn))
     return deadline_.wait(turn, job_.settings.network.timeout,
                           "the servers to take the first weights");
+  rows_missed_since_.reset();
   order(turn, Phase::kTraining);
   begin_supervising(turn);
 }
@@ -311,6 +320,14 @@ bool Chief::review(Turn& turn) {
                   printable(first.data_fault) +
                       ", so an epoch is not one pass; give every worker the same data, or name "
                       "each one's own files with {worker} in data.train");
+  }
+  if (!alarms_.stands(Alarms::Kind::kRows) &&
+      std::ranges::any_of(news_.statuses,
+                          [](const auto& each) { return each.load.rows.bad_pushes > 0; })) {
+    alarms_.raise(
+        turn, Alarms::Kind::kRows,
+        "servers have dropped or scaled down gradients of rows that were not finite, or far "
+        "too large; their logs name the workers");
   }
   if (turn.now >= next_loss_ && !algorithm_.exchanges_once) {
     watch_loss(turn, training_losses_, roll_call_.median_loss(first.trainers), "training");

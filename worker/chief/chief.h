@@ -102,6 +102,11 @@ class Chief {
   /// Compares the copy's frozen weights with the job's.
   void check_frozen(Turn& turn);
   Center judge_center(Turn& turn);
+  /// The same for the rows of server tables.
+  Center judge_rows(const Turn& turn);
+  /// For the generation's start. True once the servers have their rows.
+  bool fill_rows(Turn& turn);
+  void miss_rows(Turn& turn, const Error& cause);
   /// No live replica is as far on as the copy, so the job starts again from that.
   void reopen(Turn& turn);
   bool may_reopen(const Turn& turn) const;
@@ -143,6 +148,8 @@ class Chief {
   std::optional<protocol::Operation> refilling_;
   Instant rows_back_at_;  ///< By when the workers will have restored theirs.
   std::optional<std::pair<std::uint64_t, Instant>> lagging_since_;  ///< A center, and since when.
+  std::optional<Instant> rows_missed_since_;
+  bool refills_rows_ = false;  ///< Before the last score, for a server that has lost them.
   Purpose purpose_ = Purpose::kScore;
   bool added_checkpoint_ = false;
   bool has_last_pass_ = false;  ///< In the copy, and saved.

@@ -77,11 +77,56 @@ bool Chief::may_reopen(const Turn& turn) const {
 }
 
 void Chief::reopen(Turn& turn) {
-  turn.effects.warnings.push_back(fmt::format(
-      "a server has restarted, and no live worker can refill it, so the job goes on from "
-      "the chief's copy of the center, after {} steps",
-      copy_.manifest().work.steps));
   open(turn);
+  turn.effects.warnings.push_back(fmt::format(
+      "a server has restarted, and {} after {} steps",
+      store_.rows() != nullptr
+          ? "no live task has what it held, so the job goes back to its last checkpoint,"
+          : "no live worker can refill it, so the job goes on from the chief's copy of the center,",
+      copy_.manifest().work.steps));
+}
+
+bool Chief::fill_rows(Turn& turn) {
+  turn.wake_at(turn.now + 5ms);
+  return store_.rows() == nullptr || store_.rows()->fill();
+}
+
+Chief::Center Chief::judge_rows(const Turn& turn) {
+  using protocol::RowState;
+  Center rows = Center::kCurrent;
+  for (std::size_t server = 0; store_.rows() != nullptr && server < news_.statuses.size();
+       ++server) {
+    const protocol::Status& status = news_.statuses[server];
+    const RowState state = status.load.rows.state;
+    const bool is_ours = status.generation == state_.generation;
+    // Until the order to train is confirmed, a status may be from before the rows were sent.
+    if (is_ours && state == RowState::kEmpty && turn.view.confirmed) return Center::kBehind;
+    if (is_ours && state == RowState::kUnset && turn.view.reachable) store_.rows()->greet(server);
+    if (!is_ours || state < RowState::kCopying) rows = Center::kUnsure;
+  }
+  return rows;
+}
+
+void Chief::miss_rows(Turn& turn, const Error& cause) {
+  if (!rows_missed_since_) rows_missed_since_ = turn.now;
+  if (turn.now - *rows_missed_since_ > job_.settings.network.timeout)
+    throw Error(cause.what(), cause.code());
+  turn.effects.notes.push_back(std::string(cause.what()) + "; trying again");
+  turn.wake_at(turn.now + 50ms);
+  if (stage_ == Stage::kPulling) return enter(turn, Stage::kAwaitingCenter);
+  if (stage_ != Stage::kScoring) return;
+  if (purpose_ != Purpose::kLastCheckpoint) {
+    if (added_checkpoint_) store_.keep_checkpoint();
+    return end_pull(turn);
+  }
+  // The last checkpoint has the rows, unless it could not be made.
+  if (turn.stopping || copy_.is_unsaved()) {
+    turn.effects.warnings.emplace_back("the model file was not written; `easgd export` makes one");
+    end_with(turn.stopping ? Outcome::kInterrupted : Outcome::kPeerLost,
+             turn.stopping ? "" : cause.what());
+    return closes_ ? conclude(turn) : leave(false);
+  }
+  refills_rows_ = true;
 }
 
 // Replicas hear of each other's work late, so a sound refill lacks a little of the copy too. That
@@ -89,6 +134,7 @@ void Chief::reopen(Turn& turn) {
 Chief::Center Chief::judge_center(Turn& turn) {
   const CenterView& view = turn.view;
   const protocol::Ledger* ledger = view.current_ledger();
+  if (const Center rows = judge_rows(turn); rows != Center::kCurrent) return rows;
   if (!view.whole || view.wants_restore || ledger == nullptr || state_.lacks_frozen)
     return Center::kUnsure;
   const std::uint64_t slack = 3 * std::uint64_t{state_.directive.samples_a_step} *
@@ -126,6 +172,7 @@ void Chief::pull(Turn& turn) {
     return reopen(turn);
   } else if (center == Center::kBehind ||
              (center == Center::kUnsure && turn.stopping && has_lasted(turn, 2 * kTimeToReport))) {
+    if (store_.rows() != nullptr) copy_.return_to_checkpoint();
     turn.effects.warnings.push_back(fmt::format(
         "the servers do not have the center, so the run keeps the chief's copy, after {} steps",
         copy_.manifest().work.steps));
@@ -182,6 +229,9 @@ void Chief::add_checkpoint(Turn& turn) {
     copy_.note_saved();
     added_checkpoint_ = true;
     alarms_.clear(Alarms::Kind::kCheckpoint);
+    rows_missed_since_.reset();
+  } catch (const tables::RowsUnavailable&) {
+    throw;
   } catch (const Error& failure) {
     if (purpose_ == Purpose::kLastCheckpoint) end_with(Outcome::kFailed, failure.what());
     alarms_.raise(turn, Alarms::Kind::kCheckpoint,
@@ -193,6 +243,9 @@ void Chief::add_checkpoint(Turn& turn) {
 
 void Chief::score(Turn& turn) {
   const bool is_last = purpose_ == Purpose::kLastCheckpoint;
+  if (refills_rows_ && !turn.stopping && !fill_rows(turn))
+    return deadline_.wait(turn, job_.settings.network.timeout,
+                          "the servers to take their rows back");
   if (recorder_.can_score() && (is_last || turn.view.evaluators == 0) &&
       news_.task_failure.empty()) {
     const std::optional<Evaluation> found = recorder_.score(store_.center(), !is_last);
@@ -206,7 +259,10 @@ void Chief::score(Turn& turn) {
     if (found) watch_loss(turn, scores_, found->loss, "evaluation");
   }
   if (added_checkpoint_) store_.keep_checkpoint();
-  if (!is_last) return end_pull(turn);
+  if (!is_last) {
+    rows_missed_since_.reset();
+    return end_pull(turn);
+  }
   if (summary_.outcome != Outcome::kFailed || alarms_.stands(Alarms::Kind::kCheckpoint))
     store_.save_model();
   has_model_ = true;

@@ -16,6 +16,7 @@ ChiefShell::ChiefShell(Training& training, std::unique_ptr<FolderClaim> claim, b
   recorder_.emplace(training, claim_ ? std::optional(RunDirectory(claim_->folder())) : std::nullopt,
                     claim_.get(), stands_in);
   store_.emplace(training, claim_.get(), stands_in);
+  if (RowKeeper* rows = store_->rows()) recorder_->read_rows_from(rows->client());
   chief_.emplace(training, *store_, *recorder_, fresh_id());
 }
 

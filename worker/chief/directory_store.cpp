@@ -10,6 +10,7 @@
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
 #include "easgd/storage/servers_file.h"
+#include "easgd/storage/table_tensors.h"
 
 namespace easgd::worker {
 namespace {
@@ -65,6 +66,9 @@ DirectoryStore::DirectoryStore(Training& training, FolderClaim* claim, bool stan
     settings_ = training_settings(config::load(directory().config_file()));
   }
 
+  if (claim_ == nullptr && !training.server_tables().empty())
+    throw InputError(
+        "a job with server tables needs a run_dir, since its rows end with the servers");
   if (claim_ != nullptr) resume();
   if (!stands_in) make_first_weights();
   // Counting the samples may take a pass over them, which a job under way has no need of.
@@ -97,6 +101,7 @@ void DirectoryStore::resume() {
                     "remove the model",
                     place()));
   }
+  check_server_tables(training_.server_tables(), checkpoints(), *manifest);
   const auto changes =
       config::differences(with_larger_budget(manifest->settings, settings_), settings_, defaults_);
   if (!changes.empty() && !job_.accepts_changes && !stands_in_) {
@@ -105,6 +110,12 @@ void DirectoryStore::resume() {
                     "ones, or name another --run-dir",
                     place(), join(changes, "; ")));
   }
+}
+
+RowKeeper* DirectoryStore::rows() {
+  if (!rows_ && !training_.server_tables().empty())
+    rows_.emplace(training_, *claim_, start_.checkpoint);
+  return rows_ ? &*rows_ : nullptr;
 }
 
 RunStore::Standing DirectoryStore::check() {
@@ -168,8 +179,12 @@ void DirectoryStore::add_checkpoint(const Manifest& manifest) {
   if (claim_ == nullptr) return;
   Manifest whole = manifest;
   whole.settings = settings_;
-  added_ = checkpoints().add(*claim_, whole, variables_, center_.data(), metadata_, shard_state_,
-                             training_.extras());
+  const auto add = [&](const std::vector<std::string>& row_files) {
+    whole.row_files = row_files;
+    added_ = checkpoints().add(*claim_, whole, variables_, center_.data(), metadata_, shard_state_,
+                               training_.extras());
+  };
+  rows() != nullptr ? rows()->save(add) : add({});
 }
 
 void DirectoryStore::keep_checkpoint() {
@@ -190,8 +205,11 @@ void DirectoryStore::save_model() {
   Metadata metadata = metadata_;
   add_extras(training_.extras(), tensors, metadata);
   add_aliases(metadata, tensors);
-  claim_->publish(directory().model_file(),
-                  [&](const std::string& draft) { save_tensors(draft, tensors, metadata); });
+  claim_->publish(directory().model_file(), [&](const std::string& draft) {
+    easgd::save_model(
+        draft, tensors, metadata, training_.server_tables(),
+        [&](std::size_t table, const auto& visit) { rows()->client().scan_weights(table, visit); });
+  });
 }
 
 void DirectoryStore::save_summary(const Summary& summary) {

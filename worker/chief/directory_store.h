@@ -14,6 +14,7 @@ class DirectoryStore final : public RunStore {
   DirectoryStore(Training& training, FolderClaim* claim, bool stands_in = false);
 
   std::string place() const override { return claim_ != nullptr ? claim_->folder() : ""; }
+  RowKeeper* rows() override;
   Standing check() override;
   void make_first_weights() override;
   void begin(std::uint64_t steps_done, std::uint64_t steps_left) override;
@@ -43,6 +44,7 @@ class DirectoryStore final : public RunStore {
   std::map<std::string, std::string> settings_;
   std::map<std::string, std::string> defaults_;  ///< The settings that stand at theirs.
   Metadata metadata_;
+  std::optional<RowKeeper> rows_;  ///< Made when it is first asked for, since it connects.
 };
 
 /// A job's servers, as a claim on its run directory names them.

@@ -1,5 +1,6 @@
 #include "worker/chief/evaluator.h"
 
+#include "easgd/base/log.h"
 #include "easgd/base/signals.h"
 #include "worker/chief/recorder.h"
 
@@ -16,6 +17,9 @@ ExitCode run_evaluator(Training& training, const std::optional<RunDirectory>& ru
   if (run) make_folder(run->path());
   std::vector<float> center(training.layout().arena_size());
   const auto client = training.connect(protocol::kFirstEvaluatorId + job.task.index, host.onlooker);
+  const auto rows =
+      training.connect_rows(protocol::kFirstEvaluatorId + job.task.index, host.should_stop);
+  if (rows) recorder.read_rows_from(*rows);
   const Duration patience = job.settings.network.patience();
   const CheckpointSettings& every = job.settings.checkpoint;
 
@@ -48,8 +52,13 @@ ExitCode run_evaluator(Training& training, const std::optional<RunDirectory>& ru
     state.generation = view.generation;
     client->announce(state);
     recorder.observe(client->statuses().front(), false);
-    if (!joins && client->run({protocol::Operation::kPull, center.data()}).whole)
-      recorder.score(center, false);
+    if (rows) rows->join(view.generation);
+    try {
+      if (!joins && client->run({protocol::Operation::kPull, center.data()}).whole)
+        recorder.score(center, false);
+    } catch (const tables::RowsUnavailable& cause) {
+      log::warning(std::string("the center was not scored: ") + cause.what());
+    }
     recorder.pass_score(view.directive.earlier.steps + view.others_steps);
   }
   state.activity = protocol::Activity::kLeft;

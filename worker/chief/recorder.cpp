@@ -98,7 +98,8 @@ void Recorder::pass_score(std::uint64_t steps) {
 
 std::optional<Evaluation> Recorder::score(std::span<const float> center, bool may_wait) {
   const std::size_t bytes = (copies_.size() + 1) * center.size() * sizeof(float);
-  if (may_wait && settings_.eval_later && bytes <= physical_memory_bytes() / 8) {
+  if (may_wait && settings_.eval_later && rows_ == nullptr &&
+      bytes <= physical_memory_bytes() / 8) {
     copies_.push_back({progress_.done(), {center.begin(), center.end()}});
     return std::nullopt;
   }
@@ -124,13 +125,11 @@ void Recorder::publish(const protocol::Work& done, const Scalars& scores) {
 
 std::optional<Evaluation> Recorder::score_now(const protocol::Work& done, const float* center) {
   Evaluation score;
-  if (scorer_) with_data([&] { score = scorer_(center); });
+  if (scorer_) with_data([&] { score = scorer_(center, rows_); });
   if (!scorer_) return std::nullopt;
-  Scalars scalars{{"loss", score.loss}, {"accuracy", score.accuracy}};
-  if (score.auc) scalars.emplace_back("auc", *score.auc);
-  publish(done, scalars);
+  publish(done, score.scalars());
   log::info(fmt::format("the center after {} steps: {}", done.steps, score.describe()));
-  if (std::isfinite(score.loss)) best_.offer(score, done.steps, center);
+  if (std::isfinite(score.loss)) best_.offer(score, done.steps, center, rows_);
   return score;
 }
 

@@ -24,6 +24,9 @@ class Recorder {
   void reopen() { summarized_steps_ = 0; }
   const Progress& progress() const { return progress_; }
 
+  /// For a model with server tables. It must outlive every score, which may then throw
+  /// RowsUnavailable.
+  void read_rows_from(tables::RowClient& rows) { rows_ = &rows; }
   bool can_score() const { return static_cast<bool>(scorer_); }
   /// Whether the `metrics` section asks for a score, when the run has done `steps`.
   bool is_score_due(std::uint64_t steps, Instant now);
@@ -54,6 +57,7 @@ class Recorder {
   bool leads_;
   bool may_lack_data_;
   Scorer scorer_;
+  tables::RowClient* rows_ = nullptr;
   MetricsLog metrics_;
   BestModel best_;
   Progress progress_;

@@ -4,6 +4,7 @@
 
 #include "easgd/base/host_arena.h"
 #include "easgd/storage/checkpoints.h"
+#include "worker/chief/row_keeper.h"
 #include "worker/training.h"
 
 namespace easgd::worker {
@@ -34,6 +35,8 @@ class RunStore {
   std::span<float> center() const { return center_; }
   const ShardState& shard_state() const { return shard_state_; }
   virtual std::string place() const = 0;
+  /// Null without server tables. With them, what saves may also throw RowsUnavailable.
+  virtual RowKeeper* rows() { return nullptr; }
 
   // These throw Error, and those that write throw ClaimLost.
   virtual Standing check() = 0;

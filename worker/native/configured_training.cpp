@@ -11,13 +11,14 @@
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
+#include "easgd/config/plugins.h"
 #include "easgd/optimizers/built_in.h"
 #include "kernels/cpu/cpu_device.h"
 #include "models/device_model.h"
+#include "models/id_census.h"
 #include "models/layer_config.h"
 #include "models/layer_model.h"
 #include "models/scoring.h"
-#include "worker/native/plugins.h"
 
 namespace easgd {
 
@@ -56,13 +57,14 @@ ConfiguredTraining::ConfiguredTraining(Job job, Registries registries)
   read_data();
   const auto model = make_model();
   model_options_.reject_unknown();
+  server_tables_ = server_tables_of(*model);
   if (dynamic_cast<const DeviceModel*>(model.get()) == nullptr) {
     host_only_ = fmt::format("the model \"{}\" runs only on the CPU", model_options_.text("type"));
-  } else if (!optimizer->runs_on_gpu()) {
+  } else if (const std::string name = host_only_optimizer(optimizer_options); !name.empty()) {
     host_only_ = fmt::format(
         "the optimizer \"{}\" has no CUDA variant (compile it with nvcc, and have runs_on_gpu() "
         "say so)",
-        optimizer_options.text("name"));
+        name);
   }
   device_ = device_of(job_.task);
   device_name_ = device_.spec.to_string();
@@ -77,8 +79,7 @@ ConfiguredTraining::ConfiguredTraining(Job job, Registries registries)
       model_options_.fail(
           "type", variable.name + " is declared by rows, but this model's gradients are dense");
   }
-  if (variables.variables().empty()) model_options_.fail("", "the model declares no variables");
-  complete(variables, std::move(optimizer), optimizer_options);
+  complete(variables, std::move(optimizer), optimizer_options, &registries_.optimizers);
   check_size(*model);
 
   std::string architecture;
@@ -90,12 +91,34 @@ ConfiguredTraining::ConfiguredTraining(Job job, Registries registries)
                                    XXH32(architecture.data(), architecture.size(), 0));
 }
 
+std::string ConfiguredTraining::host_only_optimizer(const Options& section) {
+  VariableRegistry variables;
+  declare_model(variables);
+  if (variables.variables().empty()) {
+    model_options_.fail("", server_tables_.empty()
+                                ? "the model declares no variables"
+                                : "needs a dense weight beside its server tables; "
+                                  "end it with a dense layer of 1 unit");
+  }
+  // Reading a section marks its keys, so the pipeline that is kept must be the first to read it.
+  const Options copy = Options::parse(config::to_json(section.node()));
+  std::vector<tables::ServerTable> tables = server_tables_;
+  try {
+    return OptimizerPipeline(make_optimizer(registries_.optimizers, copy), copy, variables,
+                             job_.settings, moving_rate(), &registries_.optimizers, tables)
+        .host_only_optimizer();
+  } catch (const InputError&) {  // That one will say so, with the place.
+    return {};
+  }
+}
+
 void ConfiguredTraining::read_data() {
   const bool has_layers =
       model_options_.choice("type", registries_.models.names(), "layers") == "layers";
   const bool predicts_numbers =
       has_layers && read_loss(model_options_) == kernels::LossKind::kSquared;
   if (model_options_.has("input")) sample_shape_ = read_input(model_options_);
+  if (has_layers) ask_of_data(model_options_, data_options_);
   data_.emplace(data_options_, registries_.data, sample_shape_,
                 predicts_numbers ? Labels::Kind::kNumbers : Labels::Kind::kClasses,
                 job_.roles.trainer_count());
@@ -129,6 +152,31 @@ void ConfiguredTraining::survey() {
   const std::string text = reading["preprocessing"] + reading["class_names"];
   required_settings_ +=
       fmt::format("reading of the data=hash {:08x}\n", XXH32(text.data(), text.size(), 0));
+}
+
+void ConfiguredTraining::count_ids(bool to_plan) {
+  constexpr std::uint64_t kSamplesToWarn = 100'000;
+  constexpr std::uint64_t kSamplesToPlan = 5'000'000;
+  const auto model = make_model();
+  const auto* on_device = dynamic_cast<const DeviceModel*>(model.get());
+  const bool plans =
+      to_plan && std::ranges::count(server_tables_, 0U, &tables::ServerTable::expected_ids) > 0;
+  if (on_device == nullptr || (!plans && on_device->lookups().size() == server_tables_.size()))
+    return;
+  try {
+    if (to_plan) survey();
+    id_counts_ =
+        easgd::count_ids(*on_device, layout().variables(), data_->scan(Split::kTrain, false),
+                         plans ? kSamplesToPlan : kSamplesToWarn, !plans);
+  } catch (const InputError&) {  // Whoever trains on them will say what is wrong.
+  }
+}
+
+RowFeed::Shape ConfiguredTraining::row_feed_shape() const {
+  const Settings& settings = job_.settings;
+  return {element_count(sample_shape_), static_cast<std::size_t>(settings.train.samples_a_step()),
+          std::max<std::size_t>(device_.gpus.size(), 1), settings.elastic.table_period.value_or(1),
+          settings.elastic.overlap && !settings.train.deterministic};
 }
 
 std::unique_ptr<Feed> ConfiguredTraining::feed(std::size_t rank) const {
@@ -201,7 +249,8 @@ ReplicaSpec ConfiguredTraining::replica_spec(std::size_t trainer) {
           [this] { return make_model(); },
           element_count(sample_shape_),
           train.samples_a_step(),
-          Random(train.seed, trainer)};
+          Random(train.seed, trainer),
+          row_feed_shape().period};
 }
 
 Scorer ConfiguredTraining::make_scorer() {
@@ -211,10 +260,12 @@ Scorer ConfiguredTraining::make_scorer() {
     std::unique_ptr<Model> model;
     Scan data;
   };
+  // Each batch waits for the servers once.
+  const int batch_size = std::max(job_.settings.train.batch_size, server_tables_.empty() ? 1 : 512);
   return [bench = std::make_shared<Bench>(
               Bench{nullptr, make_model(), data_->scan(Split::kEval, true)}),
-          threads = device_.threads,
-          batch_size = job_.settings.train.batch_size](const float* weights) {
+          threads = device_.threads, batch_size](const float* weights, tables::RowSource* rows) {
+    if (rows != nullptr) dynamic_cast<DeviceModel&>(*bench->model).read_rows_from(rows);
     if (!bench->device) bench->device = kernels::cpu::make_device(threads);
     return evaluate(*bench->device, *bench->model, weights, bench->data, batch_size);
   };

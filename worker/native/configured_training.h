@@ -27,9 +27,13 @@ class ConfiguredTraining final : public Training {
   std::unique_ptr<Model> make_model();
   /// `trainer` is the worker's rank. The training must outlive what is made from it.
   ReplicaSpec replica_spec(std::size_t trainer);
+  RowFeed::Shape row_feed_shape() const;
   /// Looks through the training files for what the config leaves to them. Call it before anything
   /// is trained, scored or saved.
   void survey();
+  /// After that, counts the ids of the first samples for each hashed table. To `plan`, it surveys
+  /// first, and counts those of server tables too. It does nothing where the files cannot be read.
+  void count_ids(bool to_plan);
   const Data& data() const { return *data_; }
   Data& data() { return *data_; }
   /// The samples for the trainer of this rank.
@@ -43,6 +47,7 @@ class ConfiguredTraining final : public Training {
   std::vector<std::string> unread_files() const override { return data_->unread_files(); }
   Scorer make_scorer() override;
   int compute_threads() const override { return device_.gpus.empty() ? device_.threads : 0; }
+  const OptimizerRegistry* optimizers() const override { return &registries_.optimizers; }
   Metadata metadata() const override;
 
   /// Roughly what one trainer needs for its replica, without the data.
@@ -53,6 +58,8 @@ class ConfiguredTraining final : public Training {
  private:
   void initialize(float* arena) override;
   std::unique_ptr<Model> declare_model(VariableRegistry& variables);
+  /// The name of one that would keep the replica off a GPU, if any.
+  std::string host_only_optimizer(const Options& section);
   void read_data();
   void check_best_metric() const;
   void check_size(const Model& model);

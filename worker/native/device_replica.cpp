@@ -43,15 +43,19 @@ DeviceReplica::DeviceReplica(kernels::Device& device, std::unique_ptr<Model> mod
   if (pipeline.rho() > 0) center_copy_ = {device, shape.arena_size};
   memory_ = {weights_.device(), gradients(), staging_.device(),
              center_copy(),     slots_,      squared_norm_.data()};
-  if (!model_) return;
-  prepare_model(*model_, device, shape.batch_size, true);
+  if (model_) prepare_model(*model_, device, shape.batch_size, true);
   if (device_model_ != nullptr) lookups_ = device_model_->lookups();
   for (const Lookup& lookup : lookups_) {
     const std::size_t ids = shape.batch_size * lookup.ids_a_sample;
     ends_.push_back(
         {ends_.back().ids + ids, ends_.back().values + shape.parts * ids * lookup.width});
+    server_rows_.emplace_back(
+        device, lookup.is_on_servers ? shape.table_period * shape.parts * ids * lookup.width : 0);
   }
-  row_gradients_ = {device, ends_.back().values};
+  const bool pushes = first && !lookups_.empty() && lookups_.back().is_on_servers;
+  row_gradients_.emplace(device, ends_.back().values, pushes);
+  if (pushes) gradients_arrived_ = device.make_event();
+  if (!model_) return;
   inputs_.reserve(kStepsAhead);  // Their work points into them.
   while (inputs_.size() < (device.shares_host_memory() ? 1 : kStepsAhead)) add_input();
 }
@@ -69,10 +73,11 @@ void DeviceReplica::add_input() {
   for (std::size_t table = 0; table < lookups_.size(); ++table) {
     const auto ids = ids_in(made.block.device(), table);
     const auto uses = uses_in(made.block.device(), table);
-    float* values = row_gradients_.data() + ends_[table].values;
-    made.lookups.push_back(
-        {ids.data(), values + shape_.index * ids.size() * lookups_[table].width});
-    made.rows.push_back({lookups_[table].variable, uses.data(), uses.size(), values});
+    float* values = row_gradients_->device() + ends_[table].values;
+    made.lookups.push_back({ids.data(), values + shape_.index * ids.size() * lookups_[table].width,
+                            server_rows_[table].device()});
+    const std::size_t before = lookups_[table].is_on_servers ? pipeline_->variables().size() : 0;
+    made.rows.push_back({before + lookups_[table].index, uses.data(), uses.size(), values});
   }
   made.backpropagate = device_->repeatable(
       [this, batch, view, block = &made.block, lookups = std::span(made.lookups)] {
@@ -81,11 +86,12 @@ void DeviceReplica::add_input() {
           store_->load({view.picks, static_cast<std::size_t>(shape_.batch_size)}, view.samples);
         }
         if (lookups.empty()) return model_->run(batch);
-        if (shape_.parts > 1) device_->clear(row_gradients_.data(), row_gradients().size_bytes());
+        if (shape_.parts > 1)
+          device_->clear(row_gradients_->device(), row_gradients().size_bytes());
         device_model_->run_with(batch, lookups);
       });
   if (!pipeline_->is_replayable()) return;
-  const StepTime live{.live_rates = &view.scalars->rates};
+  const StepTime live{.live_rates = view.scalars->rates.data()};
   for (const ElasticPass elastic :
        {ElasticPass{false, false}, {true, false}, {false, true}, {true, true}}) {
     made.updates.at(index_of(elastic)) =
@@ -137,8 +143,20 @@ void DeviceReplica::take_batch(Feed& feed, const StepTime& time) {
   const std::span labels(host.labels, static_cast<std::size_t>(shape_.batch_size));
   if (store_) return feed.picker()->pick({host.picks, labels.size()}, labels);
   invariant(feed.next(host.samples, labels) == labels.size(), "a step has its samples");
-  for (std::size_t table = 0; table < lookups_.size(); ++table)
-    device_model_->find_ids(table, host.samples, host_ids(table));
+  for (std::size_t table = 0; table < lookups_.size() && !lookups_[table].is_on_servers; ++table)
+    device_model_->find_rows(table, host.samples, host_ids(table), nullptr);
+}
+
+void DeviceReplica::take_rows(std::size_t table, std::span<const float> rows) {
+  std::ranges::copy(rows, server_rows_[table].host().begin());
+  server_rows_[table].upload_by_kernel(Stream::kCompute, 0, rows.size());
+}
+
+void DeviceReplica::fetch_gradients() {
+  const auto first = std::ranges::find(lookups_, true, &Lookup::is_on_servers) - lookups_.begin();
+  row_gradients_->download(Stream::kCompute, ends_[first].values, ends_.back().values);
+  gradients_arrived_->record(Stream::kCompute);
+  gradients_arrived_->wait();
 }
 
 void DeviceReplica::upload_batch() {
@@ -158,7 +176,8 @@ void DeviceReplica::measure_norm() {
   double* sum = &sums_.device()->squared_norms;
   for (const auto [begin, end] : pipeline_->outside_tables())
     device_->add_squares(gradients() + begin, end - begin, sum);
-  if (!lookups_.empty()) device_->add_squares(row_gradients_.data(), row_gradients().size(), sum);
+  if (!lookups_.empty())
+    device_->add_squares(row_gradients_->device(), row_gradients().size(), sum);
   ++enqueued_.norms;
 }
 

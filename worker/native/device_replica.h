@@ -21,6 +21,7 @@ struct DeviceShare {
   std::uint64_t seed = 0;  ///< For dropout.
   std::size_t index = 0;
   std::size_t parts = 1;
+  std::size_t table_period = 1;  ///< Steps that share their rows of server tables.
 };
 
 /// A replica's part on one device: its memory, and the work that a step enqueues there.
@@ -48,7 +49,16 @@ class DeviceReplica {
   std::span<kernels::RowUse> host_uses(std::size_t table) {
     return uses_in(input().block.host().data(), table);
   }
+  /// For a server table the caller fills the ids too, and gives the rows that they number. The
+  /// device must be done with the last step's.
+  void take_rows(std::size_t table, std::span<const float> rows);
   void upload_batch();
+  void await_step() { input().consumed->wait(); }
+  /// Waits for the step, after which `host_gradients` has its gradients of server tables.
+  void fetch_gradients();
+  const float* host_gradients(std::size_t table) const {
+    return row_gradients_->host().data() + ends_[table].values;
+  }
   void compute_gradients();
   void measure_norm();
   void update(const StepTime& time, kernels::ElasticPass elastic,
@@ -65,7 +75,7 @@ class DeviceReplica {
   const kernels::Mirror<float>& staging() const { return staging_; }
   float* gradients() const { return gradients_.data(); }
   /// Those of all tables, with a row for each use.
-  std::span<float> row_gradients() const { return {row_gradients_.data(), ends_.back().values}; }
+  std::span<float> row_gradients() const { return {row_gradients_->device(), ends_.back().values}; }
   /// Null without rho.
   float* center_copy() const { return center_copy_.data(); }
   /// One arena for each of the optimizer's slots, end to end.
@@ -76,7 +86,7 @@ class DeviceReplica {
   struct Input {
     struct Scalars {
       std::uint64_t random_key;
-      kernels::Rates rates;
+      OptimizerPipeline::AllRates rates;
     };
     struct View {
       Scalars* scalars;
@@ -123,7 +133,9 @@ class DeviceReplica {
   kernels::Mirror<float> weights_;
   kernels::Mirror<float> staging_;
   kernels::Buffer<float> gradients_;
-  kernels::Buffer<float> row_gradients_;
+  std::optional<kernels::Mirror<float>> row_gradients_;
+  std::vector<kernels::Mirror<float>> server_rows_;  ///< By lookup.
+  std::unique_ptr<kernels::Event> gradients_arrived_;
   kernels::Buffer<float> state_;
   kernels::Buffer<float> center_copy_;
   kernels::Buffer<double> squared_norm_;

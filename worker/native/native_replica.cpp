@@ -28,7 +28,8 @@ NativeReplica::NativeReplica(ReplicaSpec spec, DeviceGroup group)
                             spec.samples_a_step / static_cast<int>(group_.devices.size()),
                             spec.seeds.next(),
                             parts_.size(),
-                            group_.devices.size()};
+                            group_.devices.size(),
+                            spec.table_period};
     const DeviceReplica& part = parts_.emplace_back(
         *device, spec.make_model ? spec.make_model() : nullptr, *pipeline_, shape, parts_.empty());
     weights_.push_back(part.weights().device());
@@ -68,6 +69,41 @@ void NativeReplica::compute_gradients(Feed& feed, double rate_factor) {
   } else {
     take_batch(feed);
   }
+  backpropagate();
+}
+
+void NativeReplica::compute_gradients(RowFeed& feed, double rate_factor) {
+  begin_step(rate_factor);
+  for (std::size_t index = 0; index < parts_.size(); ++index) {
+    const trace::Span span(trace::Track::kSteps, "data");
+    DeviceReplica& part = parts_[index];
+    part.take_batch(feed, time_);
+    for (std::size_t table = 0; table < part.lookups().size(); ++table) {
+      if (!part.lookups()[table].is_on_servers) continue;
+      const std::span<std::uint32_t> ids = part.host_ids(table);
+      std::ranges::copy(feed.positions(table).subspan(index * ids.size(), ids.size()), ids.begin());
+      part.take_rows(table, feed.rows(table));
+    }
+  }
+  sort_uses();
+  for (DeviceReplica& part : parts_) part.upload_batch();
+  backpropagate();
+}
+
+void NativeReplica::push_gradients(RowFeed& feed) {
+  const trace::Span span(trace::Track::kSteps, "rows");
+  DeviceReplica& first = parts_.front();
+  feed.look_ahead();
+  first.fetch_gradients();
+  for (std::size_t table = 0; table < first.lookups().size(); ++table) {
+    if (first.lookups()[table].is_on_servers)
+      feed.add_gradients(table, first.host_gradients(table));
+  }
+  feed.end_step(time_.rate_factor);
+  for (std::size_t i = 1; i < parts_.size(); ++i) parts_[i].await_step();
+}
+
+void NativeReplica::backpropagate() {
   const trace::Span span(trace::Track::kSteps, "compute");
   for (DeviceReplica& part : parts_) part.compute_gradients();
   if (group_.collective) {
@@ -89,7 +125,8 @@ void NativeReplica::take_batch(Feed& feed) {
 
 void NativeReplica::sort_uses() {
   DeviceReplica& first = parts_.front();
-  for (std::size_t table = 0; table < first.lookups().size(); ++table) {
+  for (std::size_t table = 0;
+       table < first.lookups().size() && !first.lookups()[table].is_on_servers; ++table) {
     const std::span<kernels::RowUse> uses = first.host_uses(table);
     std::uint32_t position = 0;
     for (DeviceReplica& part : parts_) {
@@ -104,7 +141,7 @@ void NativeReplica::sort_uses() {
     });
     for (std::size_t i = 1; i < parts_.size(); ++i)
       std::copy(uses.begin(), uses.end(), parts_[i].host_uses(table).begin());
-    rows_.touch(first.lookups()[table].variable, uses);
+    rows_.touch(first.lookups()[table].index, uses);
   }
 }
 
@@ -267,9 +304,18 @@ void NativeReplica::store_state(std::span<const float> state, std::int64_t steps
 }
 
 void NativeReplica::reset_state() {
-  std::vector<float> state;
-  state.reserve(slots().size() * arena_size_);
-  for (const Slot& slot : slots()) state.insert(state.end(), arena_size_, slot.initial_value);
+  const bool is_in_place = parts_.size() == 1 && device().shares_host_memory();
+  std::vector<float> state(is_in_place ? 0 : slots().size() * arena_size_);
+  const std::vector<Variable>& variables = pipeline_->variables();
+  for (std::size_t slot = 0; slot < slots().size(); ++slot) {
+    float* arena = (is_in_place ? state_.front() : state.data()) + slot * arena_size_;
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      const Slot* own = pipeline_->slot_of(i, slot);
+      std::fill(arena + variables[i].offset,
+                arena + (i + 1 < variables.size() ? variables[i + 1].offset : arena_size_),
+                own != nullptr ? own->initial_value : 0);
+    }
+  }
   store_state(state, 0);
 }
 

@@ -8,6 +8,7 @@
 #include "easgd/base/random.h"
 #include "worker/native/change_packer.h"
 #include "worker/native/device_choice.h"
+#include "worker/native/row_feed.h"
 #include "worker/native/table_exchange.h"
 
 namespace easgd::worker {
@@ -21,6 +22,7 @@ struct ReplicaSpec {
   std::size_t sample_size = 0;
   int samples_a_step = 0;
   Random seeds{0};
+  std::size_t table_period = 1;  ///< Of server tables.
 };
 
 /// A worker's weights, gradients and optimizer state, and the step that moves them. Training calls
@@ -40,6 +42,10 @@ class NativeReplica final : public Replica {
   bool keep_data(Feed& feed);
   /// `rate_factor` is the schedule's, which goes to the device with the batch.
   void compute_gradients(Feed& feed, double rate_factor = 1);
+  /// With server tables, in its place. The feed must have the batch's rows.
+  void compute_gradients(RowFeed& feed, double rate_factor);
+  /// Then, after `step`.
+  void push_gradients(RowFeed& feed);
   /// In its place, once the caller has written `host_gradients`.
   void begin_step(double rate_factor) { time_ = {time_.number + 1, rate_factor}; }
 
@@ -88,6 +94,7 @@ class NativeReplica final : public Replica {
   void broadcast(std::span<float* const> arrays, std::size_t count);
   std::span<float* const> shifted(std::span<float* const> arenas, std::size_t offset);
   void take_batch(Feed& feed);
+  void backpropagate();
   void sort_uses();
   template <class Move>
   void carry_out(const StepPlan& plan, const Move& move);

@@ -18,8 +18,11 @@ std::vector<Variable> slot_variables(const OptimizerPipeline& pipeline, std::siz
   const std::vector<Slot>& slots = pipeline.slots();
   std::vector<Variable> variables;
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    for (Variable variable : pipeline.variables()) {
-      variable.name += "/" + slots[slot].name;
+    for (std::size_t i = 0; i < pipeline.variables().size(); ++i) {
+      const Slot* own = pipeline.slot_of(i, slot);
+      if (own == nullptr) continue;
+      Variable variable = pipeline.variables()[i];
+      variable.name += "/" + own->name;
       variable.offset += slot * arena_size;
       variables.push_back(std::move(variable));
     }
@@ -30,7 +33,11 @@ std::vector<Variable> slot_variables(const OptimizerPipeline& pipeline, std::siz
 }  // namespace
 
 void NativeReplica::save_state(const std::string& path) {
-  const std::vector<float> state = fetch_state();
+  // A large table's state is not copied where it need not be.
+  const std::vector<float> fetched =
+      device().shares_host_memory() ? std::vector<float>() : fetch_state();
+  const std::span<const float> state(fetched.empty() ? state_.front() : fetched.data(),
+                                     slots().size() * arena_size_);
   if (!kernels::cpu::all_within(state.data(), state.size(), FLT_MAX)) return;
   try {
     make_folder(path.substr(0, path.rfind('/')));

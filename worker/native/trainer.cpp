@@ -6,6 +6,15 @@
 #include "worker/worker_shell.h"
 
 namespace easgd::worker {
+namespace {
+
+bool has_rows(RowFeed& feed, StallClock& stall_clock) {
+  bool has_come = false;
+  stall_clock.count([&] { has_come = feed.await_rows(); });
+  return has_come;
+}
+
+}  // namespace
 
 ExitCode train(ConfiguredTraining& training, Feed& feed, const std::optional<RunDirectory>& run,
                const TaskHooks& host) {
@@ -18,12 +27,25 @@ ExitCode train(ConfiguredTraining& training, Feed& feed, const std::optional<Run
                         replica.device().description(), keeps_data ? "; it holds the data" : "",
                         training.describe()));
 
-  WorkerShell worker(training, replica, run, host, {.samples = &feed});
+  std::optional<ServerRows> rows;
+  std::optional<RowFeed> row_feed;
+  if (auto client = training.connect_rows(static_cast<std::uint32_t>(rank)))
+    row_feed.emplace(feed, training.make_model(), rows.emplace(std::move(client)),
+                     training.row_feed_shape());
+  WorkerShell worker(training, replica, run, host,
+                     {.samples = row_feed ? &*row_feed : &feed, .rows = rows ? &*rows : nullptr});
   try {
     while (worker.running()) {
-      replica.compute_gradients(feed, worker.rate_factor());
+      if (!row_feed) {
+        replica.compute_gradients(feed, worker.rate_factor());
+      } else if (has_rows(*row_feed, replica.stall_clock())) {
+        replica.compute_gradients(*row_feed, worker.rate_factor());
+      } else {
+        continue;
+      }
       const StepPlan plan = worker.plan_step();
       replica.step(plan, {});
+      if (row_feed) replica.push_gradients(*row_feed);
       worker.end_step();
     }
     return worker.finish();

@@ -1,4 +1,4 @@
-#include "worker/native/plugins.h"
+#include "easgd/config/plugins.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -7,7 +7,7 @@
 #include "easgd/base/file.h"
 #include "easgd/plugin.h"
 
-namespace easgd::worker {
+namespace easgd {
 
 void load_plugin(const std::string& path, Registries& registries) {
   if (!file_exists(path))
@@ -47,4 +47,4 @@ void load_plugins(Options config, Registries& registries) {
   }
 }
 
-}  // namespace easgd::worker
+}  // namespace easgd

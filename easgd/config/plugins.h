@@ -5,7 +5,7 @@
 #include "easgd/config/flags.h"
 #include "easgd/worker.h"
 
-namespace easgd::worker {
+namespace easgd {
 
 /// Runs a plug-in's registration. It stays loaded, and `registries` must not move. Throws
 /// InputError.
@@ -16,4 +16,4 @@ void load_plugins(const Flags& flags, Registries& registries);
 /// Those that a config's `plugins` lists.
 void load_plugins(Options config, Registries& registries);
 
-}  // namespace easgd::worker
+}  // namespace easgd

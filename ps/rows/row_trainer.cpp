@@ -1,0 +1,146 @@
+#include "ps/rows/row_trainer.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cstring>
+
+#include "easgd/base/random.h"
+#include "kernels/cpu/flat.h"
+
+namespace easgd::ps {
+namespace {
+
+/// Of weights that are stepped at once, so that they stay in the first cache.
+constexpr std::size_t kFloatsAtOnce = 2048;
+
+std::uint64_t id_among(const void* ids, std::size_t index) {
+  std::uint64_t id = 0;
+  std::memcpy(&id, static_cast<const char*>(ids) + index * sizeof id, sizeof id);
+  return id;
+}
+
+}  // namespace
+
+RowTrainer::RowTrainer(const tables::Setup& setup, std::size_t table,
+                       std::unique_ptr<Optimizer> optimizer)
+    : table_(setup.tables[table]),
+      section_(tables::rows_of(table)),
+      seed_(XXH64(table_.name.data(), table_.name.size(), setup.seed)),
+      weight_limit_(setup.weight_limit),
+      optimizer_(std::move(optimizer)),
+      rows_at_once_(std::clamp<std::size_t>(kFloatsAtOnce / table_.width, 1, 256)),
+      found_(rows_at_once_),
+      scratch_((2 + table_.slots.size()) * rows_at_once_ * table_.width),
+      slots_(table_.slots.size()) {}
+
+void RowTrainer::first_row(std::uint64_t id, float* row) const {
+  const auto limit = static_cast<float>(table_.init_stddev * std::numbers::sqrt3);
+  Random random(seed_, id);
+  for (std::size_t i = 0; i < table_.width; ++i)
+    row[i] = limit * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(random.next()));
+}
+
+void RowTrainer::fetch(const Partition& partition, const void* ids, std::size_t size,
+                       bool for_training, float* out) {
+  const RecordStore& store = partition.store(section_);
+  for (std::size_t begin = 0; begin < size; begin += rows_at_once_) {
+    const auto found = std::span(found_).first(std::min(rows_at_once_, size - begin));
+    store.find(static_cast<const char*>(ids) + begin * sizeof(std::uint64_t), found);
+    for (std::size_t i = 0; i < found.size(); ++i, out += table_.width) {
+      if (partition.is_live(section_, found[i])) {
+        std::copy_n(store.at(found[i]).values(), table_.width, out);
+      } else if (for_training && table_.min_count == 1) {
+        first_row(id_among(ids, begin + i), out);
+      } else {
+        std::fill_n(out, table_.width, 0.0F);
+      }
+    }
+  }
+}
+
+RecordStore::Number RowTrainer::admit(Partition& partition, ChangeLog& log, std::uint64_t id,
+                                      std::uint64_t uses) const {
+  const std::uint32_t section = section_ - 1;
+  RecordStore& candidates = partition.store(section);
+  RecordStore::Number number = candidates.size() > 0 ? candidates.find(id) : RecordStore::kAbsent;
+  if (partition.is_live(section, number)) uses += candidates.at(number).count;
+  if (uses < table_.min_count) {
+    if (number == RecordStore::kAbsent) number = candidates.find_or_add(id);
+    candidates.at(number).count = uses & tables::kMaxCount;
+    candidates.at(number).step = partition.step() & tables::kMaxStep;
+    log.note(section, number);
+    return RecordStore::kAbsent;
+  }
+  if (number != RecordStore::kAbsent) candidates.erase(number);
+  number = partition.store(section_).find_or_add(id);
+  float* values = partition.store(section_).at(number).values();
+  first_row(id, values);
+  for (const Slot& slot : table_.slots)
+    std::fill_n(values += table_.width, table_.width, slot.initial_value);
+  return number;
+}
+
+void RowTrainer::step(std::size_t rows, std::uint64_t number, float rate_factor) {
+  const std::size_t stride = rows_at_once_ * table_.width;
+  const std::span weights(scratch_.data(), rows * table_.width);
+  const std::span gradients(&scratch_[(1 + slots_.size()) * stride], weights.size());
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot)
+    slots_[slot] = {&scratch_[(1 + slot) * stride], weights.size()};
+  if (table_.l2 != 0)
+    kernels::cpu::mix(gradients.data(), 1, weights.data(), table_.l2, weights.size());
+  if (table_.decay != 0) {
+    kernels::cpu::scale_floats(weights.data(), weights.data(),
+                               static_cast<float>(1 - table_.decay * rate_factor), weights.size());
+  }
+  optimizer_->step({weights, gradients, slots_, static_cast<std::int64_t>(number), rate_factor});
+}
+
+bool RowTrainer::push(Partition& partition, ChangeLog& log, const Push& push) {
+  RecordStore& store = partition.store(section_);
+  const std::size_t width = table_.width;
+  const std::size_t arrays = 1 + slots_.size();
+  const std::size_t stride = rows_at_once_ * width;
+  float* gradients = &scratch_[arrays * stride];
+  bool is_whole = true;
+  for (std::size_t begin = 0; begin < push.size; begin += rows_at_once_) {
+    const auto found = std::span(found_).first(std::min(rows_at_once_, push.size - begin));
+    store.find(static_cast<const char*>(push.ids) + begin * sizeof(std::uint64_t), found);
+    std::size_t rows = 0;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      RecordStore::Number number = found[i];
+      if (!partition.is_live(section_, number)) {
+        number = admit(partition, log, id_among(push.ids, begin + i),
+                       std::max(std::bit_cast<std::uint32_t>(push.counts[begin + i]), 1U));
+      }
+      if (number == RecordStore::kAbsent) continue;
+      tables::Record& record = store.at(number);
+      record.step = partition.step() & tables::kMaxStep;
+      log.note(section_, number);
+      for (std::size_t array = 0; array < arrays; ++array)
+        std::copy_n(record.values() + array * width, width,
+                    &scratch_[array * stride + rows * width]);
+      std::copy_n(push.gradients + (begin + i) * width, width, gradients + rows * width);
+      found[rows++] = number;
+    }
+    if (rows == 0) continue;
+    if (push.scale != 1) kernels::cpu::scale_floats(gradients, gradients, push.scale, rows * width);
+    step(rows, std::max<std::uint64_t>(partition.step(), 1), push.rate_factor);
+    bool is_sound = true;
+    for (std::size_t array = 0; array < arrays; ++array) {
+      is_sound = is_sound && kernels::cpu::all_within(&scratch_[array * stride], rows * width,
+                                                      array == 0 ? weight_limit_ : FLT_MAX);
+    }
+    is_whole = is_whole && is_sound;
+    for (std::size_t row = 0; is_sound && row < rows; ++row) {
+      float* values = store.at(found[row]).values();
+      for (std::size_t array = 0; array < arrays; ++array)
+        std::copy_n(&scratch_[array * stride + row * width], width, values + array * width);
+    }
+  }
+  return is_whole;
+}
+
+}  // namespace easgd::ps

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include "ps/rows/change_log.h"
+
+namespace easgd::ps {
+
+/// Gives one table's rows, admits its ids, and runs its optimizer on what workers push.
+class RowTrainer {
+ public:
+  /// As a payload has them. The ids differ, and need not be aligned.
+  struct Push {
+    const void* ids;
+    const float* counts;  ///< Each holds the bits of an integer.
+    const float* gradients;
+    std::size_t size;
+    float scale;  ///< Of the gradients.
+    float rate_factor;
+  };
+
+  /// The setup must outlive it.
+  RowTrainer(const tables::Setup& setup, std::size_t table, std::unique_ptr<Optimizer> optimizer);
+
+  /// An id that has no row gives zeros, unless its first push would admit it and this is
+  /// `for_training`: then it gives what that row will start as.
+  void fetch(const Partition& partition, const void* ids, std::size_t size, bool for_training,
+             float* out);
+  /// False if some rows were left as they were, since they would have gone beyond the limit.
+  bool push(Partition& partition, ChangeLog& log, const Push& push);
+
+ private:
+  void first_row(std::uint64_t id, float* row) const;
+  /// Counts the uses of an id that has no live row, and gives its new one if that admits it.
+  RecordStore::Number admit(Partition& partition, ChangeLog& log, std::uint64_t id,
+                            std::uint64_t uses) const;
+  /// Steps the first `rows` of the scratch arrays.
+  void step(std::size_t rows, std::uint64_t number, float rate_factor);
+
+  const tables::ServerTable& table_;
+  std::uint32_t section_;
+  std::uint64_t seed_;
+  float weight_limit_;
+  std::unique_ptr<Optimizer> optimizer_;
+  std::size_t rows_at_once_;
+  std::vector<RecordStore::Number> found_;
+  /// The weights, each slot and the gradients, of so many rows each.
+  std::vector<float> scratch_;
+  std::vector<std::span<float>> slots_;
+};
+
+}  // namespace easgd::ps
