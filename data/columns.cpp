@@ -165,6 +165,8 @@ std::string Columns::features_json() const {
 }
 
 bool Columns::is_usually_missing(std::string_view text) {
+  if (text.size() > 4 || (!text.empty() && text.front() >= '0' && text.front() <= '9'))
+    return false;
   return is_among(text,
                   std::initializer_list<std::string_view>{"?", "na", "n/a", "#n/a", "nan", "null"});
 }
@@ -212,6 +214,8 @@ void Columns::put_category(const Column& column, std::size_t index, std::string_
 }
 
 std::string_view Columns::without_spaces(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) { return letter > ' ' && letter < 128; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\u00a0"}) {

@@ -60,10 +60,34 @@ void CsvRows::read_quoted() {
                      std::to_string(line_));
 }
 
+/// Most rows lie whole in the buffer, and have no quote.
+bool CsvRows::read_plain_row() {
+  std::size_t end = 0;
+  for (; end < unread_.size(); ++end) {
+    const char letter = unread_[end];
+    if (letter == delimiter_) {
+      ends_.push_back(end);
+    } else if (letter <= '"' &&
+               (letter == '\n' || letter == '\r' || letter == '"' || letter == 0)) {
+      break;
+    }
+  }
+  if (end == unread_.size() || unread_[end] == '"' || unread_[end] == 0) {
+    ends_.clear();
+    return false;
+  }
+  row_ = unread_.substr(0, end);
+  ends_.push_back(end);
+  unread_.remove_prefix(end);
+  take();
+  return true;
+}
+
 void CsvRows::read_row() {
   row_.clear();
   ends_.clear();
   row_line_ = line_;
+  if (read_plain_row()) return;
   bool at_start = true;
   for (int letter = take(); letter != '\n' && letter != kEnd; letter = take()) {
     if (letter == delimiter_) {

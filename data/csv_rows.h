@@ -35,6 +35,7 @@ class CsvRows {
   int peek();
   int take();
   void read_quoted();
+  bool read_plain_row();
   void read_row();
   void keep(int letter);
 

@@ -15,6 +15,9 @@ struct Lookup {
   bool is_on_servers;
   std::size_t ids_a_sample;
   std::size_t width;
+  /// An earlier lookup of a server table with the very same ids, as a wide part has those of a
+  /// deep.
+  std::optional<std::size_t> twin;
 };
 
 /// A lookup's part of a pass, in the device's memory.

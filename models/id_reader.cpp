@@ -15,7 +15,8 @@ inline std::optional<std::uint64_t> IdReader::id_in(const float* sample, const I
                                                     std::size_t index) const {
   if (source.floats == 0) return id_of_number(sample[source.offset + index]);
   const auto id = load_id(sample + source.offset + index * source.floats, source.floats);
-  return id ? std::optional(*id & mask_) : id;
+  if (!id) return std::nullopt;
+  return *id & mask_;
 }
 
 std::optional<std::uint64_t> IdReader::crossed_id(const float* sample, std::size_t index) const {
@@ -31,20 +32,26 @@ std::optional<std::uint64_t> IdReader::crossed_id(const float* sample, std::size
 
 void IdReader::read(const float* samples, std::span<std::uint64_t> ids,
                     std::span<std::uint32_t> marks) const {
-  for (std::size_t use = 0; use < ids.size(); samples += sample_size_) {
-    const auto put = [&](bool is_there, std::uint64_t id) {
-      ids[use] = id;
-      marks[use++] = is_there ? 0 : kernels::Embedding::kNoId;
-    };
-    for (std::size_t index = 0; crosses_ && index < ids_a_sample_; ++index) {
-      const auto id = crossed_id(samples, index);
-      put(id.has_value(), id.value_or(0));
+  const std::size_t count = ids.size() / ids_a_sample_;
+  const auto read_each = [&](std::size_t place, const auto& id_of) {
+    for (std::size_t sample = 0; sample < count; ++sample) {
+      const std::optional<std::uint64_t> id = id_of(samples + sample * sample_size_);
+      ids[sample * ids_a_sample_ + place] = id.value_or(0);
+      marks[sample * ids_a_sample_ + place] = id ? 0 : kernels::Embedding::kNoId;
     }
-    for (std::size_t column = 0; !crosses_ && column < sources_.size(); ++column) {
-      for (std::size_t index = 0; index < sources_[column].count; ++index) {
-        const auto id = id_in(samples, sources_[column], index);
-        put(id.has_value(), sources_.size() > 1 ? mix_ids(column, id.value_or(0)) : id.value_or(0));
-      }
+  };
+  std::size_t place = 0;
+  for (; crosses_ && place < ids_a_sample_; ++place)
+    read_each(place, [&](const float* sample) { return crossed_id(sample, place); });
+  for (std::size_t column = 0; !crosses_ && column < sources_.size(); ++column) {
+    const IdSource source = sources_[column];
+    const bool is_mixed = sources_.size() > 1;
+    for (std::size_t index = 0; index < source.count; ++index) {
+      read_each(place++, [&](const float* sample) -> std::optional<std::uint64_t> {
+        const auto id = id_in(sample, source, index);
+        if (!id) return std::nullopt;
+        return is_mixed ? mix_ids(column, *id) : *id;
+      });
     }
   }
 }

@@ -50,6 +50,18 @@ void order_lookups(Architecture& made) {
   }
 }
 
+void find_twins(Architecture& made) {
+  std::vector<std::vector<std::pair<std::vector<IdSource>, bool>>> reads(made.lookups.size());
+  for (const LayerSpec& spec : made.specs) {
+    if (!spec.ids.empty() && !spec.weight)
+      reads[spec.lookup].emplace_back(spec.ids, spec.crosses_ids);
+  }
+  for (std::size_t i = 0; i < reads.size(); ++i) {
+    const std::size_t first = std::ranges::find(reads, reads[i]) - reads.begin();
+    if (made.lookups[i].is_on_servers && first < i) made.lookups[i].twin = first;
+  }
+}
+
 /// What layers can name as their inputs.
 class Flows {
  public:
@@ -260,6 +272,7 @@ Architecture read_architecture(Options& model, const Shape& sample, VariableRegi
     model.fail("other_outputs", "leaves no layer of its own for data.label");
   made.outputs.insert(made.outputs.begin(), output.spec);
   order_lookups(made);
+  find_twins(made);
   return made;
 }
 

@@ -17,6 +17,8 @@ struct IdSource {
   std::size_t count;
   std::size_t floats = 0;              ///< Of each id of a categorical column; 0 for plain numbers.
   std::optional<std::size_t> weights;  ///< Where each id has one.
+
+  bool operator==(const IdSource&) const = default;
 };
 
 /// One step of a model, checked against its inputs.

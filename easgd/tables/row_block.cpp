@@ -1,4 +1,5 @@
 #include "easgd/tables/row_block.h"
+#include "kernels/widths.h"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -15,8 +16,9 @@ DistinctRows& DistinctRows::operator=(DistinctRows&&) noexcept = default;
 DistinctRows::~DistinctRows() = default;
 
 void DistinctRows::clear() {
+  const std::size_t size = index_->positions.size();
   index_->positions.clear();
-  index_->positions.reserve(2 * ids.size());
+  index_->positions.reserve(size + size / 4);
   ids.clear();
   gradients.clear();
   counts.clear();
@@ -33,18 +35,26 @@ void DistinctRows::add(std::span<const std::uint64_t> uses, std::span<std::uint3
   rows.resize(ids.size() * width);
 }
 
+void DistinctRows::copy_ids(const DistinctRows& other) {
+  ids.insert(ids.end(), other.ids.begin() + std::ssize(ids), other.ids.end());
+  rows.resize(ids.size() * width);
+}
+
 void DistinctRows::add_gradients(std::span<const std::uint32_t> positions, const float* by_use) {
   gradients.resize(ids.size() * width);
   counts.resize(ids.size());
-  for (const std::uint32_t position : positions) {
-    if (position != kNone) {
-      ++counts[position];
-      float* sum = &gradients[position * width];
+  kernels::with_width(width, [&](auto floats) {
+    float* sums = gradients.data();
+    for (const std::uint32_t position : positions) {
+      if (position != kNone) {
+        ++counts[position];
 #pragma omp simd
-      for (std::size_t i = 0; i < width; ++i) sum[i] += by_use[i];
+        for (std::size_t i = 0; i < std::size_t{floats}; ++i)
+          sums[position * floats + i] += by_use[i];
+      }
+      by_use += floats;
     }
-    by_use += width;
-  }
+  });
 }
 
 RowBlock::RowBlock(std::span<const ServerTable> specs) {

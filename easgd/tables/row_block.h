@@ -23,6 +23,8 @@ class DistinctRows {
   void clear();
   /// Sets each of `positions` that is not `kNone` to that of the id at its index.
   void add(std::span<const std::uint64_t> uses, std::span<std::uint32_t> positions);
+  /// In place of `add`, for a table that always has the same uses as the other.
+  void copy_ids(const DistinctRows& other);
   /// Adds a row of gradients for each of `positions`.
   void add_gradients(std::span<const std::uint32_t> positions, const float* by_use);
 

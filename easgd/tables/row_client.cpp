@@ -1,4 +1,5 @@
 #include "easgd/tables/row_client.h"
+#include "kernels/widths.h"
 
 #include <algorithm>
 #include <cstring>
@@ -18,11 +19,12 @@ constexpr std::size_t kIdWords = sizeof(std::uint64_t) / sizeof(float);
 template <class T>
 float* put_chosen(float* out, const std::vector<T>& values, std::size_t width,
                   std::span<const std::uint32_t> positions) {
-  const std::size_t bytes = width * sizeof(T);
-  for (const std::uint32_t position : positions) {
-    std::memcpy(out, &values[position * width], width == 1 ? sizeof(T) : bytes);
-    out += bytes / sizeof(float);
-  }
+  kernels::with_width(width, [&](auto size) {
+    for (const std::uint32_t position : positions) {
+      std::memcpy(out, values.data() + position * size, size * sizeof(T));
+      out += size * sizeof(T) / sizeof(float);
+    }
+  });
   return out;
 }
 
@@ -65,15 +67,22 @@ void RowClient::route(const RowBlock& block, bool only_pushed, Routes& routes) {
     const DistinctRows& own = block.tables[table];
     const std::size_t count = only_pushed ? own.counts.size() : own.ids.size();
     const auto is_wanted = [&](std::size_t i) { return !only_pushed || own.counts[i] > 0; };
-    const auto next = std::span(routes.ends).subspan(table * servers + 1, servers);
+    std::size_t* next = &routes.ends[table * servers + 1];
+    const std::size_t begin = routes.positions.size();
+    const bool is_whole = !only_pushed || std::ranges::count(own.counts, 0U) == 0;
+    if (is_whole && servers == 1) {
+      routes.positions.resize(*next = begin + count);
+      std::iota(routes.positions.begin() + static_cast<std::ptrdiff_t>(begin),
+                routes.positions.end(), 0U);
+      continue;
+    }
     servers_of_ids_.resize(count);
     for (std::size_t i = 0; i < count; ++i) {
       servers_of_ids_[i] = static_cast<std::uint32_t>(server_of(own.ids[i], servers));
       next[servers_of_ids_[i]] += is_wanted(i) ? 1 : 0;
     }
-    const std::size_t begin = routes.positions.size();
-    routes.positions.resize(std::reduce(next.begin(), next.end(), begin));
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), begin);
+    routes.positions.resize(std::reduce(next, next + servers, begin));
+    std::exclusive_scan(next, next + servers, next, begin);
     for (std::uint32_t i = 0; i < count; ++i) {
       if (is_wanted(i)) routes.positions[next[servers_of_ids_[i]]++] = i;
     }
@@ -163,10 +172,12 @@ void RowClient::submit(std::size_t server, RowRequest request, const RowBlock* p
           DistinctRows& table = fetched->tables[part.piece.index];
           if (part.piece.count * table.width > static_cast<std::size_t>(end - row))
             throw Error("a server has sent too few rows");
-          for (const std::uint32_t position : std::span(part.positions, part.piece.count)) {
-            std::copy_n(row, table.width, &table.rows[position * table.width]);
-            row += table.width;
-          }
+          kernels::with_width(table.width, [&](auto width) {
+            for (const std::uint32_t position : std::span(part.positions, part.piece.count)) {
+              kernels::copy_row(&table.rows[position * width], row, width);
+              row += width;
+            }
+          });
         }
         if (!fetches.empty()) --fetched->awaited;
       });

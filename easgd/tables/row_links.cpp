@@ -101,7 +101,6 @@ void RowLinks::receive(std::size_t server, Instant now) {
     const auto* reply = std::get_if<RowReply>(&*message);
     if (reply == nullptr) continue;
     link.silent = {};
-    link.sent_at = now;
     link.state = reply->state;
     const auto found = std::ranges::find(link.pending, reply->number,
                                          [](const Pending& each) { return each.request.number; });
@@ -112,10 +111,13 @@ void RowLinks::receive(std::size_t server, Instant now) {
       const Handler handler = std::move(found->handler);
       link.pending.erase(found);
       link.pause = link.waited = link.timeout = {};
+      link.sent_at = now;
       if (handler) handler(*reply);
     } else if (reply->state == RowState::kEmpty && !options_.awaits_refill) {
       throw RowsUnavailable(fmt::format("server {} {}", server, trouble_of(reply->state)));
     } else if (std::exchange(found->is_sent, false) && now >= link.send_from) {
+      // TCP keeps order, so any that it has overtaken went to a server that is gone.
+      for (auto each = link.pending.begin(); each != found; ++each) each->is_sent = false;
       link.wants_setup = reply->state == RowState::kUnset;
       link.pause = std::clamp(2 * link.pause, kLeastPause, kLongestPause);
       link.send_from = now + link.pause;
@@ -147,6 +149,7 @@ void RowLinks::count_wait(std::size_t server, Duration more) {
 
 bool RowLinks::await(Duration patience, const std::function<bool()>& is_done) {
   try {
+    connections_.wait({});
     for (const Instant end = Clock::now() + patience;;) {
       const Instant now = Clock::now();
       // Time that this process spent computing or suspended is not the servers' silence.
@@ -154,7 +157,7 @@ bool RowLinks::await(Duration patience, const std::function<bool()>& is_done) {
       Instant next = std::min(end, now + kLongestPause / 4);
       for (std::size_t server = 0; server < links_.size(); ++server) {
         count_wait(server, waited);
-        if (!links_[server].pending.empty()) receive(server, now);
+        receive(server, now);
         next = std::min(next, send(server, now));
       }
       if (is_done()) return true;
@@ -162,9 +165,6 @@ bool RowLinks::await(Duration patience, const std::function<bool()>& is_done) {
         throw RowsUnavailable("stopped while waiting for the servers' rows");
       if (now >= end) return false;
       connections_.wait(next - now);
-      for (std::size_t server = 0; server < links_.size(); ++server) {
-        if (links_[server].pending.empty()) receive(server, now);  // Answers to repeats.
-      }
     }
   } catch (...) {
     drop_all();

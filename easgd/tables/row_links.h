@@ -65,7 +65,7 @@ class RowLinks {
     bool wants_setup = false;
     protocol::RowState state = protocol::RowState::kUnset;
     Instant send_from;   ///< After a request was put off.
-    Instant sent_at;     ///< Or last heard from.
+    Instant sent_at;     ///< Of the first, or when one was last done.
     Duration pause{};    ///< Before the next attempt, if this one is put off.
     Duration timeout{};  ///< For a reply.
     Duration silent{};

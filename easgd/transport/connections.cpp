@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/eventfd.h>
 
+#include <poll.h>
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -21,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kProbeInterval = 1s;
-constexpr zmq::pollitem_t kUnpolled{nullptr, -1, 0, 0};
+constexpr pollfd kUnpolled{-1, 0, 0};
 
 bool is_numeric(const Address& address) {
   in_addr unused{};
@@ -48,8 +49,11 @@ struct Connections::State {
   Descriptor wakeup{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   zmq::context_t context;
   std::vector<zmq::socket_t> sockets{2 * servers.addresses.size()};
-  /// The sockets, then the wake-up.
-  std::vector<zmq::pollitem_t> items{sockets.size(), kUnpolled};
+  /// The sockets, then the wake-up. ZeroMQ's own poll would make system calls for each socket.
+  std::vector<pollfd> items{sockets.size(), kUnpolled};
+  /// A socket's descriptor tells only of news since it was last found empty, and a send may take
+  /// that news. These may have messages, and the rest need not be asked.
+  std::vector<bool> may_have_mail = std::vector<bool>(sockets.size());
   std::optional<EmulatedPort> port;
   std::uint64_t bytes = 0;
 };
@@ -59,7 +63,7 @@ Connections::Connections(const Servers& servers)
                        servers}) {
   if (!state_->wakeup) throw Error("cannot make an event descriptor: " + describe_errno(errno));
   if (servers.emulation) state_->port.emplace(*servers.emulation);
-  state_->items.push_back({nullptr, state_->wakeup.get(), ZMQ_POLLIN, 0});
+  state_->items.push_back({state_->wakeup.get(), POLLIN, 0});
   for (std::size_t shard = 0; shard < servers.addresses.size(); ++shard) {
     if (is_numeric(servers.addresses[shard])) {
       state_->lines[shard].finding.numeric = servers.addresses[shard];
@@ -90,7 +94,8 @@ void Connections::reconnect(std::size_t shard, bool looks_up) {
 void Connections::open(std::size_t index) {
   zmq::socket_t& socket = state_->sockets[index];
   socket = frames::make_dealer(state_->context, state_->servers.secret);
-  state_->items[index] = {socket.handle(), 0, ZMQ_POLLIN, 0};
+  state_->items[index] = {socket.get(zmq::sockopt::fd), POLLIN, 0};
+  state_->may_have_mail[index] = true;
   if (const auto& address = state_->lines[index % state_->lines.size()].finding.numeric) {
     socket.set(zmq::sockopt::ipv6, address->is_v6());
     socket.connect("tcp://" + address->to_string());
@@ -132,10 +137,12 @@ bool Connections::send_now(std::size_t shard, protocol::Message& message) {
   if (is_express(message)) {  // Its loss says nothing of the usual connection.
     const std::size_t index = shard + state_->lines.size();
     if (!state_->sockets[index]) open(index);
+    state_->may_have_mail[index] = true;
     state_->bytes +=
         frames::send_message(state_->sockets[index], message, state_->sharing, std::nullopt);
     return true;
   }
+  state_->may_have_mail[shard] = true;
   std::optional<Ticket> ticket;
   if (const auto* request = std::get_if<protocol::Request>(&message)) {
     if (line.slots.shard_incarnation() != request->shard_incarnation)
@@ -185,6 +192,7 @@ std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
   };
   for (const std::size_t index : {shard + state_->lines.size(), shard}) {
     zmq::socket_t& socket = state_->sockets[index];
+    if (!state_->may_have_mail[index]) continue;
     for (zmq::message_t header; socket && frames::receive_frame(socket, header);) {
       auto message = frames::finish_message(socket, header, redeem);
       if (!message) continue;
@@ -192,6 +200,7 @@ std::optional<protocol::Message> Connections::receive_now(std::size_t shard) {
       state_->bytes += header.size() + (payload != nullptr ? payload->size * sizeof(float) : 0);
       return message;
     }
+    state_->may_have_mail[index] = false;
   }
   return std::nullopt;
 }
@@ -202,7 +211,19 @@ void Connections::wait(Duration patience) {
                                       [](const Line& line) { return !line.arrived.empty(); });
     patience = has_mail ? Duration{} : state_->port->shorten(patience);
   }
-  frames::poll(state_->items, patience);
+  std::vector<bool>& may_have_mail = state_->may_have_mail;
+  for (std::size_t index = 0; index < may_have_mail.size(); ++index) {
+    zmq::socket_t& socket = state_->sockets[index];
+    may_have_mail[index] = may_have_mail[index] && socket && frames::has_message(socket);
+    if (may_have_mail[index]) patience = {};
+  }
+  const auto limit =
+      std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Duration>(patience, Duration{}, 1h));
+  if (::poll(state_->items.data(), state_->items.size(), static_cast<int>(limit.count())) < 0)
+    return;
+  for (std::size_t index = 0; index < may_have_mail.size(); ++index) {
+    if (state_->items[index].revents != 0) may_have_mail[index] = true;
+  }
   state_->sharing.tick();
   eventfd_t count = 0;
   if (state_->items.back().revents != 0) ::eventfd_read(state_->wakeup.get(), &count);

@@ -29,7 +29,8 @@ class Connections {
 
   /// False if there is no connection, and the message was dropped.
   bool send(std::size_t shard, protocol::Message message);
-  /// A server with another secret cannot say so itself, and gets a refusal made up for it.
+  /// It sees only what `wait` has seen come. A server with another secret cannot say so itself, and
+  /// gets a refusal made up for it.
   std::optional<protocol::Message> receive(std::size_t shard);
   /// Starts a connection afresh, dropping what is queued on it. It may look the name up again.
   void reconnect(std::size_t shard, bool looks_up = false);

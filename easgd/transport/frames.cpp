@@ -76,6 +76,10 @@ bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame) {
   return received;
 }
 
+bool has_message(zmq::socket_t& socket) {
+  return despite_signals([&] { return (socket.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0; });
+}
+
 std::size_t send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
                          const std::optional<Ticket>& ticket) {
   Payload* payload = protocol::payload_of(message);

@@ -35,6 +35,7 @@ zmq::socket_t make_dealer(zmq::context_t& context, const Secret& secret);
 
 bool send_frame(zmq::socket_t& socket, std::string_view bytes, bool more);
 bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
+bool has_message(zmq::socket_t& socket);
 
 /// The payload is not copied. With a ticket, an empty frame and the ticket go in its place. Gives
 /// the bytes of the header and the payload, or 0 if it was dropped.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/layers.h"
+#include "kernels/widths.h"
 
 namespace easgd::kernels::cpu {
 namespace {
@@ -18,27 +19,34 @@ class EmbeddingLayer final : public Layer {
     // A large table's rows are in neither the cache nor the TLB, and misses overlap best in a
     // burst.
     constexpr std::size_t kBurst = 128;
-    std::fill_n(t.output, bags_ * width_, 0.0F);
-    each_use(t, [&](std::size_t bag, std::size_t use, float share) {
-      for (std::size_t next = use;
-           use % kBurst == 0 && next < std::min(use + kBurst, bags_ * ids_a_bag_); ++next) {
-        if (t.ids[next] != Embedding::kNoId) __builtin_prefetch(t.weight + t.ids[next] * width_);
-      }
-      if (t.ids[use] == Embedding::kNoId) return;
-      const float* row = t.weight + t.ids[use] * width_;
-      float* sum = t.output + bag * width_;
+    const bool copies = ids_a_bag_ == 1 && !weighted_;
+    if (!copies) std::fill_n(t.output, bags_ * width_, 0.0F);
+    with_width(width_, [&](auto width) {
+      each_use(t, [&](std::size_t bag, std::size_t use, float share) {
+        for (std::size_t next = use;
+             use % kBurst == 0 && next < std::min(use + kBurst, bags_ * ids_a_bag_); ++next) {
+          if (t.ids[next] != Embedding::kNoId) __builtin_prefetch(t.weight + t.ids[next] * width);
+        }
+        float* sum = t.output + bag * width;
+        if (t.ids[use] == Embedding::kNoId)
+          return copies ? void(std::fill_n(sum, width_, 0.0F)) : void();
+        const float* row = t.weight + t.ids[use] * width;
+        if (copies) return copy_row(sum, row, width);
 #pragma omp simd
-      for (std::size_t c = 0; c < width_; ++c) sum[c] += share * row[c];
+        for (std::size_t c = 0; c < std::size_t{width}; ++c) sum[c] += share * row[c];
+      });
     });
   }
 
   void backward(const LayerTensors& t) override {
-    each_use(t, [&](std::size_t bag, std::size_t use, float share) {
-      const float factor = t.ids[use] == Embedding::kNoId ? 0 : share;
-      const float* from = t.output_gradient + bag * width_;
-      float* to = t.weight_gradient + use * width_;
+    with_width(width_, [&](auto width) {
+      each_use(t, [&](std::size_t bag, std::size_t use, float share) {
+        const float factor = t.ids[use] == Embedding::kNoId ? 0 : share;
+        const float* from = t.output_gradient + bag * width;
+        float* to = t.weight_gradient + use * width;
 #pragma omp simd
-      for (std::size_t c = 0; c < width_; ++c) to[c] = factor * from[c];
+        for (std::size_t c = 0; c < std::size_t{width}; ++c) to[c] = factor * from[c];
+      });
     });
   }
 

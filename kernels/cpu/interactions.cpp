@@ -1,9 +1,11 @@
 // Layers that multiply features with each other.
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "kernels/cpu/layers.h"
+#include "kernels/widths.h"
 
 namespace easgd::kernels::cpu {
 namespace {
@@ -15,33 +17,39 @@ class PairwiseDotsLayer final : public Layer {
 
   // Each field meets the sum of those before it, which cancels nothing as squares would.
   void forward(const LayerTensors& t) override {
-    const float* field = t.input;
-    float* dots = dots_.data();
-    for (std::size_t row = 0; row < rows_; ++row) {
-      float* sum = &sums_[row * width_];
-      std::fill_n(sum, width_, 0.0F);
-      std::fill_n(dots, width_, 0.0F);
-      for (std::size_t i = 0; i < fields_; ++i, field += width_) {
+    with_width(width_, [&](auto width) {
+      const float* field = t.input;
+      float* dots = dots_.data();
+      for (std::size_t row = 0; row < rows_; ++row) {
+        float* sum = &sums_[row * width];
+        std::fill_n(sum, width_, 0.0F);
+        std::fill_n(dots, width_, 0.0F);
+        for (std::size_t i = 0; i < fields_; ++i, field += width) {
 #pragma omp simd
-        for (std::size_t c = 0; c < width_; ++c) {
-          dots[c] += sum[c] * field[c];
-          sum[c] += field[c];
+          for (std::size_t c = 0; c < std::size_t{width}; ++c) {
+            dots[c] += sum[c] * field[c];
+            sum[c] += field[c];
+          }
         }
+        t.output[row] = std::reduce(dots, dots + width);
       }
-      t.output[row] = 0;
-      for (std::size_t c = 0; c < width_; ++c) t.output[row] += dots[c];
-    }
+    });
   }
 
   void backward(const LayerTensors& t) override {
-    for (std::size_t line = 0; line < rows_ * fields_; ++line) {
-      const float gradient = t.output_gradient[line / fields_];
-      const float* sum = &sums_[line / fields_ * width_];
-      const float* field = t.input + line * width_;
-      float* out = t.input_gradient + line * width_;
+    with_width(width_, [&](auto width) {
+      const float* field = t.input;
+      float* out = t.input_gradient;
+      for (std::size_t row = 0; row < rows_; ++row) {
+        const float gradient = t.output_gradient[row];
+        const float* sum = &sums_[row * width];
+        for (std::size_t i = 0; i < fields_; ++i, field += width, out += width) {
 #pragma omp simd
-      for (std::size_t c = 0; c < width_; ++c) out[c] = gradient * (sum[c] - field[c]);
-    }
+          for (std::size_t c = 0; c < std::size_t{width}; ++c)
+            out[c] = gradient * (sum[c] - field[c]);
+        }
+      }
+    });
   }
 
  private:

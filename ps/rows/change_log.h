@@ -23,8 +23,7 @@ class ChangeLog {
   bool is_copied() const { return is_alone_ || is_copied_; }
   /// Call it for each push, before its records are noted.
   void begin_push(Instant now);
-  void note(std::uint32_t section, RecordStore::Number number) {
-    tables::Record& record = partition_->store(section).at(number);
+  void note(std::uint32_t section, RecordStore::Number number, tables::Record& record) {
     if (is_alone_ || record.is_changed != 0) return;
     record.is_changed = 1;
     changed_[section].push_back(number);

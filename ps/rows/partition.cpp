@@ -48,7 +48,7 @@ bool Partition::put(std::span<const RowPiece> pieces, const protocol::Payload& p
     ids_.resize(piece.count);
     found_.resize(piece.count);
     for (std::size_t i = 0; i < records.size(); ++i) ids_[i] = records[i].id;
-    own.find(ids_.data(), found_);
+    own.find(ids_.data(), found_, own.record_bytes());
     RecordStore& candidates = store(tables::candidates_of(tables::table_of(piece.index)));
     for (std::size_t i = 0; i < records.size(); ++i) {
       if (records[i].count == 0) return false;

@@ -1,4 +1,5 @@
 #include "ps/rows/record_store.h"
+#include "ps/rows/segment_memory.h"
 
 #include <absl/container/flat_hash_set.h>
 #include <sys/mman.h>
@@ -22,6 +23,11 @@ constexpr std::size_t kCacheLine = 64;
 struct RecordsById {
   using is_transparent = void;
 
+  /// Matches the first record whose few bits of hash in the set are the id's, without reading it.
+  struct Guess {
+    std::uint64_t id;
+  };
+
   std::size_t operator()(std::uint64_t id) const {
     // A segment's keys share their high bits, which the set must not see.
     const auto product = static_cast<__uint128_t>(tables::key_of(id)) * 0x9e3779b97f4a7c15U;
@@ -30,6 +36,9 @@ struct RecordsById {
   std::size_t operator()(Number number) const {
     return (*this)(std::uint64_t{store->at(number).id});
   }
+  std::size_t operator()(Guess guess) const { return (*this)(guess.id); }
+  bool operator()(Number /*number*/, Guess /*guess*/) const { return true; }
+  bool operator()(Guess /*guess*/, Number /*number*/) const { return true; }
   bool operator()(Number a, Number b) const { return a == b; }
   bool operator()(Number number, std::uint64_t id) const { return store->at(number).id == id; }
   bool operator()(std::uint64_t id, Number number) const { return (*this)(number, id); }
@@ -38,12 +47,20 @@ struct RecordsById {
 };
 
 struct RecordStore::Index {
-  using Segment = absl::flat_hash_set<Number, RecordsById, RecordsById>;
+  using Segment = absl::flat_hash_set<Number, RecordsById, RecordsById, SegmentAllocator<Number>>;
+
+  explicit Index(const RecordStore* store) {
+    segments.reserve(kSegments);
+    while (segments.size() < kSegments)
+      segments.emplace_back(0, RecordsById{store}, RecordsById{store},
+                            SegmentAllocator<Number>(&memory));
+  }
 
   Segment& segment_of(const RecordStore& store, std::uint64_t id) {
     return segments[segment_at(store.place_of(id))];
   }
 
+  SegmentMemory memory{kSegments};
   std::vector<Segment> segments;
 };
 
@@ -51,7 +68,7 @@ RecordStore::RecordStore(std::size_t record_bytes, std::size_t servers)
     : record_bytes_(record_bytes),
       servers_(servers),
       chunk_bits_(std::countr_zero(std::bit_floor(kChunkBytes / record_bytes))),
-      index_(new Index{{kSegments, Index::Segment(0, RecordsById{this}, RecordsById{this})}}) {}
+      index_(std::make_unique<Index>(this)) {}
 
 RecordStore::~RecordStore() = default;
 
@@ -68,22 +85,34 @@ Number RecordStore::find(std::uint64_t id) const {
   return found != segment.end() ? *found : kAbsent;
 }
 
-void RecordStore::find(const void* ids, std::span<Number> found) const {
+// Unless the set's prefetch is inlined, g++ drops the call as having no effect.
+[[gnu::flatten]] void RecordStore::find(const void* ids, std::span<Number> found,
+                                        std::size_t wanted_bytes) const {
   constexpr std::size_t kAhead = 12;
   const auto id_at = [&](std::size_t index) {
     std::uint64_t id = 0;
     std::memcpy(&id, static_cast<const char*>(ids) + index * sizeof id, sizeof id);
     return id;
   };
-  const std::size_t lines = std::min<std::size_t>((record_bytes_ - 1) / kCacheLine + 1, 4);
+  const auto segment_of = [&](std::size_t index) -> const Index::Segment& {
+    return index_->segment_of(*this, id_at(index));
+  };
+  // Each id needs a line of the set and then its record. Every stage only asks for what the next
+  // will read, so none waits for memory.
+  const std::size_t last = std::min(wanted_bytes, 4 * kCacheLine) - 1;
+  for (std::size_t i = 0; i < std::min(kAhead, found.size()); ++i) segment_of(i).prefetch(id_at(i));
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (i + kAhead < found.size())
-      index_->segment_of(*this, id_at(i + kAhead)).prefetch(id_at(i + kAhead));
-    found[i] = find(id_at(i));
-    for (std::size_t line = 1; found[i] != kAbsent && line <= lines; ++line) {
-      __builtin_prefetch(reinterpret_cast<const char*>(&at(found[i])) +
-                         std::min(line * kCacheLine, record_bytes_ - 1));
-    }
+    if (i + kAhead < found.size()) segment_of(i + kAhead).prefetch(id_at(i + kAhead));
+    const auto guess = segment_of(i).find(RecordsById::Guess{id_at(i)});
+    found[i] = guess != segment_of(i).end() ? *guess : kAbsent;
+    if (found[i] == kAbsent) continue;
+    const char* record = reinterpret_cast<const char*>(&at(found[i]));
+    for (std::size_t byte = 0; byte < last; byte += kCacheLine)
+      __builtin_prefetch(record + byte, 0, 2);
+    __builtin_prefetch(record + last, 0, 2);
+  }
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (found[i] != kAbsent && at(found[i]).id != id_at(i)) found[i] = find(id_at(i));
   }
 }
 

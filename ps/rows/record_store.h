@@ -37,8 +37,9 @@ class RecordStore {
                                               (number & ((1U << chunk_bits_) - 1)) * record_bytes_);
   }
   Number find(std::uint64_t id) const;
-  /// Finds many at once, which overlaps their cache misses. `ids` need not be aligned.
-  void find(const void* ids, std::span<Number> found) const;
+  /// Finds many at once, which overlaps their cache misses. `ids` need not be aligned. The caller
+  /// will read so many bytes of each record.
+  void find(const void* ids, std::span<Number> found, std::size_t wanted_bytes) const;
   /// A new one has a count of 1, and nothing else set. Throws std::bad_alloc.
   Number find_or_add(std::uint64_t id);
   void erase(Number number);

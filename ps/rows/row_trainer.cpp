@@ -9,6 +9,7 @@
 
 #include "easgd/base/random.h"
 #include "kernels/cpu/flat.h"
+#include "kernels/widths.h"
 
 namespace easgd::ps {
 namespace {
@@ -39,8 +40,11 @@ RowTrainer::RowTrainer(const tables::Setup& setup, std::size_t table,
 void RowTrainer::first_row(std::uint64_t id, float* row) const {
   const auto limit = static_cast<float>(table_.init_stddev * std::numbers::sqrt3);
   Random random(seed_, id);
-  for (std::size_t i = 0; i < table_.width; ++i)
-    row[i] = limit * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(random.next()));
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < table_.width; ++i, bits >>= 32U) {
+    if (i % 2 == 0) bits = random.next();
+    row[i] = limit * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(bits));
+  }
 }
 
 void RowTrainer::fetch(const Partition& partition, const void* ids, std::size_t size,
@@ -48,16 +52,19 @@ void RowTrainer::fetch(const Partition& partition, const void* ids, std::size_t 
   const RecordStore& store = partition.store(section_);
   for (std::size_t begin = 0; begin < size; begin += rows_at_once_) {
     const auto found = std::span(found_).first(std::min(rows_at_once_, size - begin));
-    store.find(static_cast<const char*>(ids) + begin * sizeof(std::uint64_t), found);
-    for (std::size_t i = 0; i < found.size(); ++i, out += table_.width) {
-      if (partition.is_live(section_, found[i])) {
-        std::copy_n(store.at(found[i]).values(), table_.width, out);
-      } else if (for_training && table_.min_count == 1) {
-        first_row(id_among(ids, begin + i), out);
-      } else {
-        std::fill_n(out, table_.width, 0.0F);
+    store.find(static_cast<const char*>(ids) + begin * sizeof(std::uint64_t), found,
+               sizeof(tables::Record) + table_.width * sizeof(float));
+    kernels::with_width(table_.width, [&](auto width) {
+      for (std::size_t i = 0; i < found.size(); ++i, out += width) {
+        if (is_live(partition, store, found[i])) {
+          kernels::copy_row(out, store.at(found[i]).values(), width);
+        } else if (for_training && table_.min_count == 1) {
+          first_row(id_among(ids, begin + i), out);
+        } else {
+          std::fill_n(out, table_.width, 0.0F);
+        }
       }
-    }
+    });
   }
 }
 
@@ -71,7 +78,7 @@ RecordStore::Number RowTrainer::admit(Partition& partition, ChangeLog& log, std:
     if (number == RecordStore::kAbsent) number = candidates.find_or_add(id);
     candidates.at(number).count = uses & tables::kMaxCount;
     candidates.at(number).step = partition.step() & tables::kMaxStep;
-    log.note(section, number);
+    log.note(section, number, candidates.at(number));
     return RecordStore::kAbsent;
   }
   if (number != RecordStore::kAbsent) candidates.erase(number);
@@ -83,12 +90,15 @@ RecordStore::Number RowTrainer::admit(Partition& partition, ChangeLog& log, std:
   return number;
 }
 
-void RowTrainer::step(std::size_t rows, std::uint64_t number, float rate_factor) {
+void RowTrainer::step(std::size_t rows, std::uint64_t number, const Push& push) {
+  const float rate_factor = push.rate_factor;
   const std::size_t stride = rows_at_once_ * table_.width;
   const std::span weights(scratch_.data(), rows * table_.width);
   const std::span gradients(&scratch_[(1 + slots_.size()) * stride], weights.size());
   for (std::size_t slot = 0; slot < slots_.size(); ++slot)
     slots_[slot] = {&scratch_[(1 + slot) * stride], weights.size()};
+  if (push.scale != 1)
+    kernels::cpu::scale_floats(gradients.data(), gradients.data(), push.scale, gradients.size());
   if (table_.l2 != 0)
     kernels::cpu::mix(gradients.data(), 1, weights.data(), table_.l2, weights.size());
   if (table_.decay != 0) {
@@ -98,47 +108,58 @@ void RowTrainer::step(std::size_t rows, std::uint64_t number, float rate_factor)
   optimizer_->step({weights, gradients, slots_, static_cast<std::int64_t>(number), rate_factor});
 }
 
-bool RowTrainer::push(Partition& partition, ChangeLog& log, const Push& push) {
+template <class Width>
+std::size_t RowTrainer::gather(Partition& partition, ChangeLog& log, const Push& push,
+                               Width width) {
   RecordStore& store = partition.store(section_);
-  const std::size_t width = table_.width;
-  const std::size_t arrays = 1 + slots_.size();
   const std::size_t stride = rows_at_once_ * width;
-  float* gradients = &scratch_[arrays * stride];
+  const auto found = std::span(found_).first(push.size);
+  store.find(push.ids, found, store.record_bytes());
+  std::size_t rows = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    RecordStore::Number number = found[i];
+    if (!is_live(partition, store, number)) {
+      number = admit(partition, log, id_among(push.ids, i),
+                     std::max(std::bit_cast<std::uint32_t>(push.counts[i]), 1U));
+    }
+    if (number == RecordStore::kAbsent) continue;
+    tables::Record& record = store.at(number);
+    record.step = partition.step() & tables::kMaxStep;
+    log.note(section_, number, record);
+    float* to = &scratch_[rows * width];
+    for (std::size_t array = 0; array <= slots_.size(); ++array, to += stride)
+      kernels::copy_row(to, record.values() + array * width, width);
+    kernels::copy_row(to, push.gradients + i * width, width);
+    found[rows++] = number;
+  }
+  return rows;
+}
+
+bool RowTrainer::push(Partition& partition, ChangeLog& log, const Push& push) {
+  const RecordStore& store = partition.store(section_);
+  const std::size_t stride = rows_at_once_ * table_.width;
   bool is_whole = true;
   for (std::size_t begin = 0; begin < push.size; begin += rows_at_once_) {
-    const auto found = std::span(found_).first(std::min(rows_at_once_, push.size - begin));
-    store.find(static_cast<const char*>(push.ids) + begin * sizeof(std::uint64_t), found);
-    std::size_t rows = 0;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      RecordStore::Number number = found[i];
-      if (!partition.is_live(section_, number)) {
-        number = admit(partition, log, id_among(push.ids, begin + i),
-                       std::max(std::bit_cast<std::uint32_t>(push.counts[begin + i]), 1U));
+    const Push part{static_cast<const char*>(push.ids) + begin * sizeof(std::uint64_t),
+                    push.counts + begin, push.gradients + begin * table_.width,
+                    std::min(rows_at_once_, push.size - begin)};
+    kernels::with_width(table_.width, [&](auto width) {
+      const std::size_t rows = gather(partition, log, part, width);
+      if (rows == 0) return;
+      step(rows, std::max<std::uint64_t>(partition.step(), 1), push);
+      for (std::size_t array = 0; array <= slots_.size(); ++array) {
+        if (kernels::cpu::all_within(&scratch_[array * stride], rows * width,
+                                     array == 0 ? weight_limit_ : FLT_MAX))
+          continue;
+        is_whole = false;
+        return;
       }
-      if (number == RecordStore::kAbsent) continue;
-      tables::Record& record = store.at(number);
-      record.step = partition.step() & tables::kMaxStep;
-      log.note(section_, number);
-      for (std::size_t array = 0; array < arrays; ++array)
-        std::copy_n(record.values() + array * width, width,
-                    &scratch_[array * stride + rows * width]);
-      std::copy_n(push.gradients + (begin + i) * width, width, gradients + rows * width);
-      found[rows++] = number;
-    }
-    if (rows == 0) continue;
-    if (push.scale != 1) kernels::cpu::scale_floats(gradients, gradients, push.scale, rows * width);
-    step(rows, std::max<std::uint64_t>(partition.step(), 1), push.rate_factor);
-    bool is_sound = true;
-    for (std::size_t array = 0; array < arrays; ++array) {
-      is_sound = is_sound && kernels::cpu::all_within(&scratch_[array * stride], rows * width,
-                                                      array == 0 ? weight_limit_ : FLT_MAX);
-    }
-    is_whole = is_whole && is_sound;
-    for (std::size_t row = 0; is_sound && row < rows; ++row) {
-      float* values = store.at(found[row]).values();
-      for (std::size_t array = 0; array < arrays; ++array)
-        std::copy_n(&scratch_[array * stride + row * width], width, values + array * width);
-    }
+      for (std::size_t row = 0; row < rows; ++row) {
+        float* values = store.at(found_[row]).values();
+        for (std::size_t array = 0; array <= slots_.size(); ++array)
+          kernels::copy_row(values + array * width, &scratch_[array * stride + row * width], width);
+      }
+    });
   }
   return is_whole;
 }

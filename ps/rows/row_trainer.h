@@ -34,8 +34,17 @@ class RowTrainer {
   /// Counts the uses of an id that has no live row, and gives its new one if that admits it.
   RecordStore::Number admit(Partition& partition, ChangeLog& log, std::uint64_t id,
                             std::uint64_t uses) const;
+  bool is_live(const Partition& partition, const RecordStore& store,
+               RecordStore::Number number) const {
+    return number != RecordStore::kAbsent &&
+           !table_.has_expired(store.at(number), partition.step());
+  }
+  /// Copies a small push's rows and gradients into the scratch arrays, and their records' numbers
+  /// into `found_`. Gives how many have a row.
+  template <class Width>
+  std::size_t gather(Partition& partition, ChangeLog& log, const Push& push, Width width);
   /// Steps the first `rows` of the scratch arrays.
-  void step(std::size_t rows, std::uint64_t number, float rate_factor);
+  void step(std::size_t rows, std::uint64_t number, const Push& push);
 
   const tables::ServerTable& table_;
   std::uint32_t section_;

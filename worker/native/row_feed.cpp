@@ -55,6 +55,10 @@ ServerRows::Block RowFeed::read_block() {
     unread_ -= shape_.batch_size;
     for (std::size_t lookup = 0; lookup < lookups_.size(); ++lookup) {
       if (!lookups_[lookup].is_on_servers) continue;
+      if (const auto twin = lookups_[lookup].twin) {
+        block->tables[lookups_[lookup].index].copy_ids(block->tables[lookups_[*twin].index]);
+        continue;
+      }
       const std::size_t uses = part_size * lookups_[lookup].ids_a_sample;
       batch.positions[lookup].resize(shape_.parts * uses);
       for (std::size_t part = 0; part < shape_.parts; ++part) {

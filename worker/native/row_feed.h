@@ -33,7 +33,7 @@ class RowFeed final : public Feed {
   // Of the batch that `next` has given, for a lookup of a server table.
   /// Of each use among `rows`, part after part.
   std::span<const std::uint32_t> positions(std::size_t lookup) const {
-    return ahead_.front().positions[lookup];
+    return ahead_.front().positions[lookups_[lookup].twin.value_or(lookup)];
   }
   std::span<const float> rows(std::size_t lookup) const { return table(lookup).rows; }
   /// Takes a row for each use.

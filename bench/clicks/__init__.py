@@ -1,0 +1,1 @@
+"""Click models: what more workers learn, the memory of large tables, and speed."""
