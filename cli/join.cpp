@@ -61,6 +61,7 @@ class Guest {
   std::optional<protocol::Invitation> knock(Duration interval) {
     if (Clock::now() > knocked_at_ + interval && connections_.send(0, knock_))
       knocked_at_ = Clock::now();
+    connections_.wait({});
     while (auto answer = connections_.receive(0)) {
       if (const auto* refusal = std::get_if<protocol::Refusal>(&*answer)) {
         throw InputError(fmt::format("the server at {} refuses: {}", door_.to_string(),

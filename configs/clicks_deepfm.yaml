@@ -15,7 +15,8 @@ model:
     - {name: fc2, type: dense, units: 64, activation: relu}
     - {name: deep, type: dense, units: 1}
     - {name: wide, type: embedding_bag, inputs: *ids, combiner: sum, dim: 1, init_stddev: 0}
-    - {type: add, inputs: [deep, pairs, wide]}
+    - {name: linear, type: dense, input: numeric, units: 1}
+    - {type: add, inputs: [deep, pairs, wide, linear]}
 data:
   format: tsv
   train: ../data/clicks/train.tsv
@@ -34,6 +35,7 @@ optimizer:
   initial_accumulator_value: 1e-3
   variables:
     "wide.*": {name: ftrl, learning_rate: 0.1, initial_accumulator_value: 1e-4}
+    "linear.*": {name: adagrad, learning_rate: 0.1, initial_accumulator_value: 1e-2}
 train:
   batch_size: 128
   epochs: 1

@@ -51,15 +51,18 @@ bool EmbeddedRows::await(Fetch& fetch) {
 }
 
 void EmbeddedRows::add_gradients(std::size_t table, std::span<const std::uint64_t> ids,
-                                 const std::int64_t* counts, const float* gradients) {
+                                 const std::int64_t* counts, const float* rows,
+                                 const float* gradients) {
   if (!rows_) return;
   if (!gradients_) gradients_ = rows_->fresh_block();
   tables::DistinctRows& own = gradients_->tables.at(table);
   std::vector<std::uint32_t> positions(ids.size());
   own.add(ids, positions);
   own.add_gradients(positions, gradients);
-  for (std::size_t i = 0; i < ids.size(); ++i)
+  for (std::size_t i = 0; i < ids.size(); ++i) {
     own.counts[positions[i]] += static_cast<std::uint32_t>(counts[i] - 1);
+    std::copy_n(rows + i * own.width, own.width, &own.rows[positions[i] * own.width]);
+  }
 }
 
 void EmbeddedRows::end_step(float rate_factor) {

@@ -31,9 +31,9 @@ class EmbeddedRows {
               std::span<std::uint32_t> positions, bool for_training);
   /// Whether the rows have come, after waiting a moment if they have not.
   bool await(Fetch& fetch);
-  /// A row of gradients, and a count of uses, for each of some distinct ids.
+  /// For each of some distinct ids: its count of uses, its row as it was fetched, and the gradient.
   void add_gradients(std::size_t table, std::span<const std::uint64_t> ids,
-                     const std::int64_t* counts, const float* gradients);
+                     const std::int64_t* counts, const float* rows, const float* gradients);
   void end_step(float rate_factor);
 
  private:

@@ -53,7 +53,7 @@ void Training::check_server_tables() {
   constexpr std::uint64_t kLongestPeriod = 64;
   if (settings.elastic.table_period > kLongestPeriod)
     elastic.fail("table_period", fmt::format("is at most {} with server tables", kLongestPeriod));
-  std::string text;
+  std::string text = fmt::format("{}\n", settings.elastic.row_damping);
   for (const tables::ServerTable& table : server_tables_) {
     text += fmt::format("{} {} {} {} {} {}\n", table.name, table.width, table.min_count,
                         table.expire_after_steps, table.init_stddev, settings.train.seed);
@@ -201,14 +201,19 @@ std::unique_ptr<tables::RowClient> Training::connect_rows(
   if (trains) servers.emulation = settings.network.emulate;
   tables::Setup setup{server_tables_, settings.train.seed,
                       static_cast<float>(settings.elastic.weight_limit),
-                      static_cast<float>(settings.elastic.outlier_ratio)};
+                      static_cast<float>(settings.elastic.outlier_ratio),
+                      static_cast<float>(settings.elastic.row_damping)};
   for (const Address& address : servers.addresses) setup.servers.push_back(address.to_string());
+  // So few hardly overshoot, and a revision adds half to the traffic.
+  constexpr std::size_t kFewWorkers = 8;
+  const std::size_t trainers = job_.roles.trainer_count();
   // The chief and an evaluator have other things to do, and try again later.
   return std::make_unique<tables::RowClient>(
       servers, setup,
       tables::RowLinks::Options{id, settings.network.lease,
                                 trains ? settings.network.patience() : settings.network.lease,
-                                trains, std::move(is_abandoned)});
+                                trains, std::move(is_abandoned)},
+      settings.elastic.row_damping > 0 && (trainers == 0 || trainers > kFewWorkers));
 }
 
 std::vector<std::string> Training::first_weights(float* arena) {

@@ -161,8 +161,12 @@ void OptimizerPipeline::equip(tables::ServerTable& table, const Inner& inner) co
 
 void adopt_optimizer(tables::ServerTable& table, const Optimizer& optimizer,
                      const Options& section) {
-  if (const auto* fused = dynamic_cast<const FusedOptimizer*>(&optimizer);
-      fused != nullptr && !fused->spec().lazy) {
+  const auto* fused = dynamic_cast<const FusedOptimizer*>(&optimizer);
+  const kernels::Rule rule = fused != nullptr ? fused->spec().rule : kernels::NoRule{};
+  const auto* ftrl = std::get_if<kernels::Ftrl>(&rule);
+  table.can_be_revised =
+      std::holds_alternative<kernels::Adagrad>(rule) || (ftrl != nullptr && ftrl->power == 0.5F);
+  if (fused != nullptr && !fused->spec().lazy) {
     section.fail("", fmt::format("would move every row of {} in each step, which a server table "
                                  "does not allow; set `lazy: true`",
                                  table.name));

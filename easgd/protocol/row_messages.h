@@ -47,14 +47,21 @@ enum class RowOperation : std::uint8_t {
 /// A run of a payload.
 struct RowPiece {
   enum class Kind : std::uint32_t {
-    kPush,     ///< Ids; how often each occurred; and a row of summed gradients for each.
-    kFetch,    ///< Ids. The reply has a row for each.
-    kRecords,  ///< Whole records.
+    kPush,          ///< Ids; how often each occurred; and a row of summed gradients for each.
+    kPushWithRows,  ///< Those, and then each row as it was fetched.
+    kFetch,         ///< Ids. The reply has a row for each.
+    kRecords,       ///< Whole records.
   };
 
   Kind kind = Kind::kFetch;
   std::uint32_t index = 0;  ///< Of the table, or for records of the section.
   std::uint32_t count = 0;
+
+  bool is_push() const { return kind <= Kind::kPushWithRows; }
+  /// In a request, for each id of a push or a fetch.
+  std::size_t words_an_id(std::size_t width) const {
+    return !is_push() ? 2 : kind == Kind::kPush ? 3 + width : 3 + 2 * width;
+  }
 };
 
 /// The last push of a rank that a server has applied.

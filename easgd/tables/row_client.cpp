@@ -13,8 +13,6 @@ using protocol::RowPiece;
 using protocol::RowReply;
 using protocol::RowRequest;
 
-constexpr std::size_t kIdWords = sizeof(std::uint64_t) / sizeof(float);
-
 /// Copies the values at these positions, and gives the end of the copy.
 template <class T>
 float* put_chosen(float* out, const std::vector<T>& values, std::size_t width,
@@ -30,8 +28,9 @@ float* put_chosen(float* out, const std::vector<T>& values, std::size_t width,
 
 }  // namespace
 
-RowClient::RowClient(const Servers& servers, const Setup& setup, RowLinks::Options options)
-    : tables_(setup.tables), links_(servers, setup.json(), std::move(options)) {}
+RowClient::RowClient(const Servers& servers, const Setup& setup, RowLinks::Options options,
+                     bool revises)
+    : tables_(setup.tables), revises_(revises), links_(servers, setup.json(), std::move(options)) {}
 
 void RowClient::join(std::uint64_t generation) {
   if (generation == links_.generation()) return;
@@ -113,12 +112,15 @@ void RowClient::exchange(RowOperation operation, const Push& push,
       parts_.clear();
       sent = coming = 0;
     };
-    const auto add = [&](RowPiece::Kind kind, const Routes& routes) {
+    const auto add = [&](bool pushes, const Routes& routes) {
       constexpr std::size_t kRoom = protocol::kUsualRowBytes / sizeof(float);
       for (std::uint32_t table = 0; table < tables_.size(); ++table) {
         const std::size_t width = tables_[table].width;
-        const bool pushes = kind == RowPiece::Kind::kPush;
-        const std::size_t up = kIdWords + (pushes ? 1 + width : 0);
+        const auto kind = !pushes ? RowPiece::Kind::kFetch
+                          : revises_ && tables_[table].can_be_revised
+                              ? RowPiece::Kind::kPushWithRows
+                              : RowPiece::Kind::kPush;
+        const std::size_t up = RowPiece{kind}.words_an_id(width);
         const std::size_t down = pushes ? 0 : width;
         const std::size_t* bounds = &routes.ends[table * links_.servers() + server];
         for (std::size_t begin = bounds[0]; begin < bounds[1];) {
@@ -133,8 +135,8 @@ void RowClient::exchange(RowOperation operation, const Push& push,
         }
       }
     };
-    if (push.block != nullptr) add(RowPiece::Kind::kPush, pushed_routes_);
-    if (fetched) add(RowPiece::Kind::kFetch, *fetched_routes);
+    if (push.block != nullptr) add(true, pushed_routes_);
+    if (fetched) add(false, *fetched_routes);
     flush();
   }
 }
@@ -147,13 +149,15 @@ void RowClient::submit(std::size_t server, RowRequest request, const RowBlock* p
   float* out = request.payload.data;
   for (const Part& part : parts_) {
     request.pieces.push_back(part.piece);
-    const bool pushes = part.piece.kind == RowPiece::Kind::kPush;
+    const bool pushes = part.piece.is_push();
     const DistinctRows& table = (pushes ? *pushed : *fetched).tables[part.piece.index];
     const std::span positions(part.positions, part.piece.count);
     out = put_chosen(out, table.ids, 1, positions);
     if (pushes) {
       out = put_chosen(put_chosen(out, table.counts, 1, positions), table.gradients, table.width,
                        positions);
+      if (part.piece.kind == RowPiece::Kind::kPushWithRows)
+        out = put_chosen(out, table.rows, table.width, positions);
       push = &pushes_.back();
     } else {
       fetches.push_back(part);

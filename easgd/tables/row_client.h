@@ -19,7 +19,9 @@ class RowClient final : public RowSource {
     float rate_factor = 1;
   };
 
-  RowClient(const Servers& servers, const Setup& setup, RowLinks::Options options);
+  /// If it `revises`, a push also brings the rows that its gradients were taken at.
+  RowClient(const Servers& servers, const Setup& setup, RowLinks::Options options,
+            bool revises = false);
 
   const std::vector<ServerTable>& tables() const { return tables_; }
   RowLinks& links() { return links_; }
@@ -65,6 +67,7 @@ class RowClient final : public RowSource {
               const std::shared_ptr<RowBlock>& fetched, const std::shared_ptr<Routes>& routes);
 
   std::vector<ServerTable> tables_;
+  bool revises_;
   RowLinks links_;
   std::uint64_t step_ = 0;
   std::deque<OpenPush> pushes_;

@@ -61,8 +61,7 @@ void RowLinks::submit(std::size_t server, protocol::RowRequest request, Handler 
   request.rank = options_.rank;
   request.client = client_;
   request.number = ++requests_;
-  if (!request.pieces.empty() && request.pieces.front().kind == protocol::RowPiece::Kind::kPush)
-    request.sequence = ++link.pushes;
+  if (!request.pieces.empty() && request.pieces.front().is_push()) request.sequence = ++link.pushes;
   if (unanswered() == 0) polled_at_ = Clock::now();
   link.pending.push_back({std::move(request), std::move(handler)});
   send(server, Clock::now());

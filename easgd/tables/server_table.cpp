@@ -14,8 +14,9 @@ namespace tables {
 static_assert(sizeof(Record) == 16);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ServerTable, name, width, init_stddev, min_count,
-                                   expire_after_steps, optimizer, slots, l2, decay)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, tables, seed, weight_limit, outlier_ratio, servers)
+                                   expire_after_steps, optimizer, slots, can_be_revised, l2, decay)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, tables, seed, weight_limit, outlier_ratio, row_damping,
+                                   servers)
 
 ServerTable ServerTable::read(const std::string& name, std::uint32_t width, Options& options) {
   const auto steps = [&](const char* key) -> std::uint64_t {

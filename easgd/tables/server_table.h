@@ -23,7 +23,7 @@ inline constexpr std::uint64_t kMaxStep = (std::uint64_t{1} << 48U) - 1;
 struct [[gnu::packed, gnu::may_alias]] Record {
   std::uint64_t id;
   std::uint64_t step : 48;   ///< Of its last push.
-  std::uint64_t count : 15;  ///< Of its uses, up to `kMaxCount`; 0 marks free memory.
+  std::uint64_t count : 15;  ///< A candidate's uses, or a row's recent pushes; 0 marks free memory.
   std::uint64_t is_changed : 1;
 
   float* values() { return reinterpret_cast<float*>(reinterpret_cast<char*>(this) + sizeof *this); }
@@ -40,6 +40,7 @@ struct ServerTable {
   // What moves its rows.
   std::string optimizer;  ///< A config section, as JSON.
   std::vector<Slot> slots;
+  bool can_be_revised = false;  ///< Its rule is Adagrad, or Ftrl with the usual power.
   float l2 = 0;
   double decay = 0;  ///< The share of a row that a push takes away, at the full rate.
 
@@ -62,6 +63,7 @@ struct Setup {
   std::uint64_t seed = 0;
   float weight_limit = 1e12F;
   float outlier_ratio = 0;
+  float row_damping = 0;
   std::vector<std::string> servers;  ///< Their addresses.
 
   std::string json() const;

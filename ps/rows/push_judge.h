@@ -29,6 +29,9 @@ class PushJudge {
                : 1;
   }
 
+  /// Those that have pushed lately.
+  std::size_t workers() const { return recent_.size(); }
+
   /// Call it many times a second.
   void review(Instant now) {
     std::erase_if(recent_, [&](const auto& entry) {

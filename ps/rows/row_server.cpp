@@ -18,6 +18,8 @@ using protocol::RowRequest;
 using protocol::RowState;
 
 constexpr std::size_t kWordsOfAnId = sizeof(std::uint64_t) / sizeof(float);
+/// For each worker, between the fetch of a row and its push.
+constexpr std::uint64_t kStepsInFlight = 2;
 
 }  // namespace
 
@@ -105,9 +107,7 @@ RowServer::Outcome RowServer::restore(const RowRequest& request, Instant now) {
 }
 
 std::size_t RowServer::words_of(RowPiece piece) const {
-  const std::size_t more =
-      piece.kind == RowPiece::Kind::kPush ? 1 + setup_.tables[piece.index].width : 0;
-  return piece.count * (kWordsOfAnId + more);
+  return piece.count * piece.words_an_id(setup_.tables[piece.index].width);
 }
 
 RowServer::Outcome RowServer::trade(const RowRequest& request, Instant now, RowReply& reply) {
@@ -154,9 +154,17 @@ void RowServer::apply_pushes(const RowRequest& request, Instant now) {
   const auto each_push = [&](const auto& visit) {
     const float* in = request.payload.data;
     for (const RowPiece piece : request.pieces) {
+      if (!piece.is_push()) {
+        in += words_of(piece);
+        continue;
+      }
       const float* counts = in + piece.count * kWordsOfAnId;
-      if (piece.kind == RowPiece::Kind::kPush)
-        visit(piece.index, RowTrainer::Push{in, counts, counts + piece.count, piece.count});
+      const float* gradients = counts + piece.count;
+      const float* fetched =
+          piece.kind == RowPiece::Kind::kPushWithRows
+              ? gradients + std::size_t{piece.count} * setup_.tables[piece.index].width
+              : nullptr;
+      visit(piece.index, RowTrainer::Push{in, counts, gradients, fetched, piece.count});
       in += words_of(piece);
     }
   };
@@ -176,6 +184,7 @@ void RowServer::apply_pushes(const RowRequest& request, Instant now) {
     each_push([&](std::size_t table, RowTrainer::Push push) {
       push.scale = scale;
       push.rate_factor = request.rate_factor;
+      push.window = kStepsInFlight * (judge_.workers() - 1);
       if (!trainers_[table].push(*partition_, *log_, push))
         fault = "were dropped, since they would take rows beyond elastic.weight_limit";
     });

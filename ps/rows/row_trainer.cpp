@@ -32,10 +32,14 @@ RowTrainer::RowTrainer(const tables::Setup& setup, std::size_t table,
       seed_(XXH64(table_.name.data(), table_.name.size(), setup.seed)),
       weight_limit_(setup.weight_limit),
       optimizer_(std::move(optimizer)),
+      damping_(setup.row_damping),
       rows_at_once_(std::clamp<std::size_t>(kFloatsAtOnce / table_.width, 1, 256)),
+      shares_(rows_at_once_),
       found_(rows_at_once_),
       scratch_((2 + table_.slots.size()) * rows_at_once_ * table_.width),
-      slots_(table_.slots.size()) {}
+      slots_(table_.slots.size()) {
+  fetched_.resize(rows_at_once_);
+}
 
 void RowTrainer::first_row(std::uint64_t id, float* row) const {
   const auto limit = static_cast<float>(table_.init_stddev * std::numbers::sqrt3);
@@ -101,6 +105,15 @@ void RowTrainer::step(std::size_t rows, std::uint64_t number, const Push& push) 
     kernels::cpu::scale_floats(gradients.data(), gradients.data(), push.scale, gradients.size());
   if (table_.l2 != 0)
     kernels::cpu::mix(gradients.data(), 1, weights.data(), table_.l2, weights.size());
+  const auto rate = static_cast<float>(optimizer_->learning_rate().value_or(0)) * rate_factor;
+  if (push.fetched != nullptr && table_.can_be_revised && rate > 0 && !slots_.empty()) {
+    const Revision revision{rate, table_.slots.front().initial_value};
+    for (std::size_t row = 0, at = 0; row < rows; ++row, at += table_.width) {
+      if (std::equal(fetched_[row], fetched_[row] + table_.width, &weights[at])) continue;
+      revision.revise(table_.width, fetched_[row], &gradients[at], &weights[at], &slots_[0][at],
+                      slots_.size() > 1 ? &slots_[1][at] : nullptr);
+    }
+  }
   if (table_.decay != 0) {
     kernels::cpu::scale_floats(weights.data(), weights.data(),
                                static_cast<float>(1 - table_.decay * rate_factor), weights.size());
@@ -124,12 +137,13 @@ std::size_t RowTrainer::gather(Partition& partition, ChangeLog& log, const Push&
     }
     if (number == RecordStore::kAbsent) continue;
     tables::Record& record = store.at(number);
-    record.step = partition.step() & tables::kMaxStep;
+    shares_[rows] = damping_.share_of_push(record, partition.step(), push.window);
     log.note(section_, number, record);
     float* to = &scratch_[rows * width];
     for (std::size_t array = 0; array <= slots_.size(); ++array, to += stride)
       kernels::copy_row(to, record.values() + array * width, width);
     kernels::copy_row(to, push.gradients + i * width, width);
+    if (push.fetched != nullptr) fetched_[rows] = push.fetched + i * width;
     found[rows++] = number;
   }
   return rows;
@@ -141,12 +155,17 @@ bool RowTrainer::push(Partition& partition, ChangeLog& log, const Push& push) {
   bool is_whole = true;
   for (std::size_t begin = 0; begin < push.size; begin += rows_at_once_) {
     const Push part{static_cast<const char*>(push.ids) + begin * sizeof(std::uint64_t),
-                    push.counts + begin, push.gradients + begin * table_.width,
-                    std::min(rows_at_once_, push.size - begin)};
+                    push.counts + begin,
+                    push.gradients + begin * table_.width,
+                    push.fetched != nullptr ? push.fetched + begin * table_.width : nullptr,
+                    std::min(rows_at_once_, push.size - begin),
+                    push.scale,
+                    push.rate_factor,
+                    table_.can_be_revised ? 0 : push.window};
     kernels::with_width(table_.width, [&](auto width) {
       const std::size_t rows = gather(partition, log, part, width);
       if (rows == 0) return;
-      step(rows, std::max<std::uint64_t>(partition.step(), 1), push);
+      step(rows, std::max<std::uint64_t>(partition.step(), 1), part);
       for (std::size_t array = 0; array <= slots_.size(); ++array) {
         if (kernels::cpu::all_within(&scratch_[array * stride], rows * width,
                                      array == 0 ? weight_limit_ : FLT_MAX))
@@ -156,8 +175,13 @@ bool RowTrainer::push(Partition& partition, ChangeLog& log, const Push& push) {
       }
       for (std::size_t row = 0; row < rows; ++row) {
         float* values = store.at(found_[row]).values();
-        for (std::size_t array = 0; array <= slots_.size(); ++array)
-          kernels::copy_row(values + array * width, &scratch_[array * stride + row * width], width);
+        const float share = shares_[row];
+        for (std::size_t array = 0; array <= slots_.size(); ++array, values += width) {
+          const float* stepped = &scratch_[array * stride + row * width];
+          if (share == 1) kernels::copy_row(values, stepped, width);
+          for (std::size_t i = 0; share != 1 && i < width; ++i)
+            values[i] += share * (stepped[i] - values[i]);
+        }
       }
     });
   }

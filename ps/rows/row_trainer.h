@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ps/rows/change_log.h"
+#include "ps/rows/staleness.h"
 
 namespace easgd::ps {
 
@@ -14,9 +15,11 @@ class RowTrainer {
     const void* ids;
     const float* counts;  ///< Each holds the bits of an integer.
     const float* gradients;
+    const float* fetched;  ///< The rows that those were taken at; it may be null.
     std::size_t size;
     float scale;  ///< Of the gradients.
     float rate_factor;
+    std::uint64_t window;  ///< The other workers' steps that are in flight.
   };
 
   /// The setup must outlive it.
@@ -51,7 +54,10 @@ class RowTrainer {
   std::uint64_t seed_;
   float weight_limit_;
   std::unique_ptr<Optimizer> optimizer_;
+  RowDamping damping_;
+  std::vector<const float*> fetched_;  ///< For each row of the scratch arrays.
   std::size_t rows_at_once_;
+  std::vector<float> shares_;
   std::vector<RecordStore::Number> found_;
   /// The weights, each slot and the gradients, of so many rows each.
   std::vector<float> scratch_;

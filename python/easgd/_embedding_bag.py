@@ -38,7 +38,8 @@ class _Source:
     loaded: tuple[torch.Tensor, torch.Tensor, torch.Tensor] | None = None
     """Sorted ids, the row of each, and the rows."""
     prefetched: deque[_Asked] = field(default_factory=lambda: deque(maxlen=_MOST_PREFETCHED))
-    gradients: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    gradients: list[tuple[torch.Tensor, ...]] = field(default_factory=list)
+    """Ids, the position of each use, the rows as they came, and their gradient."""
 
     def __deepcopy__(self, memo: object) -> _Source:
         return self
@@ -125,12 +126,12 @@ class EmbeddingBag(nn.Module):
             return rows.to(input.device), positions.view(input.shape).to(input.device)
         fetch, positions = self._fetched(uses)
         ids = torch.empty(len(fetch), dtype=torch.int64)
-        rows = torch.empty(len(fetch), self.embedding_dim, dtype=torch.float32)
-        fetch.copy_into(ids.numpy(), rows.numpy())
-        rows = rows.to(input.device)
+        fetched = torch.empty(len(fetch), self.embedding_dim, dtype=torch.float32)
+        fetch.copy_into(ids.numpy(), fetched.numpy())
+        rows = fetched.detach().to(input.device)
         if source.session is not None and torch.is_grad_enabled():
             rows.requires_grad_().register_hook(
-                lambda gradient: source.gradients.append((ids, positions, gradient))
+                lambda gradient: source.gradients.append((ids, positions, fetched, gradient))
             )
         return rows, positions.view(input.shape).to(input.device)
 
@@ -229,10 +230,10 @@ class ServerTables:
         for bag, source in zip(self._bags.values(), self._sources, strict=True):
             if bag._source is not source:
                 raise Error("an EmbeddingBag has loaded rows, and so has left the job's table")
-            for ids, positions, gradient in source.gradients:
+            for ids, positions, rows, gradient in source.gradients:
                 counts = np.bincount(positions.numpy(), minlength=len(ids))
                 values = gradient.to("cpu", torch.float32).contiguous().numpy()
-                _native.add_row_gradients(source.session, source.table, ids.numpy(), counts, values)
+                _native.add_row_gradients(source.session, source.table, ids.numpy(), counts, rows.numpy(), values)
         self.forget_gradients()
         if self._sources:
             _native.push_rows(self._sources[0].session, rate_factor)

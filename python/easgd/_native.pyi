@@ -146,6 +146,7 @@ def add_row_gradients(
     table: int,
     ids: NDArray[Any],
     counts: NDArray[Any],
+    rows: NDArray[Any],
     gradients: NDArray[Any],
     /,
 ) -> None: ...

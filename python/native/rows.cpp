@@ -68,15 +68,17 @@ void bind_rows(nanobind::module_& module) {
                                                       positions_for(uses, positions), for_training);
              });
   module.def("await_rows", &Session::await_rows);
-  module.def("add_row_gradients", [](Session& session, std::size_t table,
-                                     const HostArray<const std::int64_t>& ids,
-                                     const HostArray<const std::int64_t>& counts,
-                                     const HostArray<const float, 2>& gradients) {
-    if (counts.size() != ids.size() ||
-        gradients.size() != ids.size() * session.training().server_tables().at(table).width)
-      throw InputError("give a count and a row of gradients for each id");
-    session.embedded().rows().add_gradients(table, ids_in(ids), counts.data(), gradients.data());
-  });
+  module.def(
+      "add_row_gradients",
+      [](Session& session, std::size_t table, const HostArray<const std::int64_t>& ids,
+         const HostArray<const std::int64_t>& counts, const HostArray<const float, 2>& rows,
+         const HostArray<const float, 2>& gradients) {
+        if (counts.size() != ids.size() || rows.size() != gradients.size() ||
+            gradients.size() != ids.size() * session.training().server_tables().at(table).width)
+          throw InputError("give a count, a row and its gradient for each id");
+        session.embedded().rows().add_gradients(table, ids_in(ids), counts.data(), rows.data(),
+                                                gradients.data());
+      });
   module.def("push_rows", [](Session& session, float rate_factor) {
     session.embedded().rows().end_step(rate_factor);
   });
