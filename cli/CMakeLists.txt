@@ -16,7 +16,8 @@ easgd_program(easgd
           bench_step.cpp bench_update.cpp children.cpp console.cpp devices.cpp eval.cpp export.cpp
           invitation.cpp join.cpp keygen.cpp local_cluster.cpp local_job.cpp main.cpp model_files.cpp
           optimizers.cpp reception.cpp script.cpp
-          serve.cpp supervisor.cpp task.cpp train.cpp plan.cpp status.cpp status_client.cpp
+          serve.cpp supervisor.cpp task.cpp train.cpp plan.cpp memory_plan.cpp
+          status.cpp status_client.cpp
           manifests/command.cpp manifests/kubernetes.cpp manifests/pods.cpp
           manifests/request.cpp manifests/slurm.cpp
           sweeping/command.cpp sweeping/findings.cpp sweeping/grid.cpp sweeping/outcome.cpp

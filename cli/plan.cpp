@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/invitation.h"
+#include "cli/memory_plan.h"
 #include "cli/script.h"
 #include "cli/supervisor.h"
 #include "easgd/base/log.h"
@@ -71,6 +72,28 @@ std::optional<std::size_t> replica_bytes(const worker::Training& training) {
   return ours != nullptr ? std::optional(ours->replica_bytes()) : std::nullopt;
 }
 
+std::optional<WorkerMemory> memory_of_ours(worker::Training& training) {
+  auto* ours = dynamic_cast<worker::ConfiguredTraining*>(&training);
+  return ours != nullptr ? std::optional(worker_memory(*ours)) : std::nullopt;
+}
+
+void add_tables(const worker::Training& training, Json& plan) {
+  for (const tables::ServerTable& table : training.server_tables()) {
+    const auto [rows, candidates] = training.expected_records(table);
+    plan["server_tables"].push_back({{"name", table.name},
+                                     {"dim", table.width},
+                                     {"rows", std::llround(rows)},
+                                     {"candidates", std::llround(candidates)}});
+  }
+  for (const IdCount& count : training.id_counts()) {
+    if (!count.collisions) continue;
+    plan["hashed_tables"].push_back({{"name", count.table},
+                                     {"samples", count.samples},
+                                     {"ids", std::llround(count.ids)},
+                                     {"collisions", *count.collisions}});
+  }
+}
+
 void print_json(worker::Training& training, const Task& task) {
   const Job& job = training.job();
   const Layout& layout = training.layout();
@@ -97,6 +120,11 @@ void print_json(worker::Training& training, const Task& task) {
   plan["exchange_bytes"] = exchange_bytes(training);
   const auto replica = replica_bytes(training);
   plan["replica_bytes"] = replica ? Json(*replica) : Json();
+  const auto memory = memory_of_ours(training);
+  plan["memory"] = {{"worker", memory ? Json(memory->worker) : Json()},
+                    {"chief", memory ? Json(memory->chief) : Json()},
+                    {"server", server_memory(training)}};
+  add_tables(training, plan);
   for (std::size_t shard = 0; shard < layout.shard_count(); ++shard) {
     plan["shards"].push_back({{"device", layout.shard_device(shard).to_string()},
                               {"bytes", layout.shard_size(shard) * sizeof(float)},
@@ -127,6 +155,31 @@ std::string duties_of(const Task& task, const worker::Training& training) {
   return join(duties, ", and ");
 }
 
+void print_tables(const worker::Training& training) {
+  const auto samples_of = [](const IdCount& count) {
+    return fmt::format("{} {} samples", count.is_of_all_samples ? "all" : "the first",
+                       with_commas(static_cast<double>(count.samples)));
+  };
+  const std::vector<IdCount>& counts = training.id_counts();
+  for (const tables::ServerTable& table : training.server_tables()) {
+    const auto count = std::ranges::find(counts, table.name, &IdCount::table);
+    const std::string rows = with_commas(std::round(training.expected_records(table).first));
+    std::string size = "rows that this plan leaves out; give it expected_ids";
+    if (table.expected_ids > 0) {
+      size = rows + " expected rows";
+    } else if (count != counts.end()) {
+      size = fmt::format("{} rows for {}{}", rows, samples_of(*count),
+                         count->is_of_all_samples ? "" : "; give expected_ids to plan for all");
+    }
+    fmt::print("  {} is a server table of width {}, with {}\n", table.name, table.width, size);
+  }
+  for (const IdCount& count : counts) {
+    if (!count.collisions) continue;
+    fmt::print("  {} is hashed; of the {} ids in {}, {:.1f}% share a row\n", count.table,
+               with_commas(std::round(count.ids)), samples_of(count), 100 * *count.collisions);
+  }
+}
+
 void print_text(worker::Training& training) {
   const Job& job = training.job();
   const Layout& layout = training.layout();
@@ -140,6 +193,7 @@ void print_text(worker::Training& training) {
   if (job.roles.is_open) fmt::print("  and any number of workers\n");
   fmt::print("\nVariables ({} weights)\n", with_commas(static_cast<double>(layout.size())));
   for (const std::string& line : layout.describe()) fmt::print("  {}\n", line);
+  print_tables(training);
 
   const std::uint64_t period = job.settings.elastic.communication_period;
   fmt::print("\nTraffic and memory\n  {}\n  An exchange moves {}{}\n", training.describe(),
@@ -153,10 +207,12 @@ void print_text(worker::Training& training) {
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *
                             static_cast<double>(exchange_bytes(training))));
   }
-  if (const auto replica = replica_bytes(training)) {
-    fmt::print("  A worker needs about {} beside its data; a server, its shard and under 128 MiB\n",
-               bytes(*replica));
+  if (const auto memory = memory_of_ours(training)) {
+    fmt::print("  A worker needs about {}{}, and the chief {}; a task that is both needs both\n",
+               bytes(memory->worker), memory->counts_data ? "" : " beside its data",
+               bytes(memory->chief));
   }
+  fmt::print("  A server needs about {}\n", bytes(server_memory(training)));
   std::size_t frozen = 0;
   for (const Variable& variable : layout.variables())
     frozen += is_frozen(variable) ? variable.size : 0;

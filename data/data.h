@@ -48,6 +48,8 @@ class Data {
   /// Those of each part of the cut, where one count tells them; otherwise empty.
   std::vector<std::uint64_t> part_lengths(const DataCut& cut);
   bool streams(Split split) const { return streams(*source_, split); }
+  /// Roughly what a task holds of a split. Unset but for records whose files are here.
+  std::optional<std::size_t> held_bytes(Split split) const;
 
   /// As they are stored, before the preparation.
   Dataset load(Split split) const { return load(*source_, split); }

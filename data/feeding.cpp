@@ -134,6 +134,19 @@ std::uint64_t Data::window() const {
   return shuffle_buffer_.value_or(kShuffleFloats / element_count(preparation_->stored_shape()) + 1);
 }
 
+std::optional<std::size_t> Data::held_bytes(Split split) const {
+  if (records() == nullptr) return std::nullopt;
+  try {
+    auto all = static_cast<std::size_t>(records()->estimate_bytes(split));
+    if (by_worker_ && split == Split::kTrain) all /= std::max<std::size_t>(reading_.workers, 1);
+    if (!streams(split)) return all;
+    const std::size_t sample = element_count(preparation_->stored_shape()) * sizeof(float);
+    return split == Split::kTrain ? std::min<std::size_t>(all, 2 * window() * sample) : 0;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 DataCut Data::cut(std::uint64_t seed) const {
   constexpr double kMostStreamedParts = 1024;
   if (by_worker_) return {static_cast<std::uint32_t>(reading_.workers), true, 0, seed};

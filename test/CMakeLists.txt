@@ -18,6 +18,7 @@ easgd_program(easgd-tests
     unit/optimizer_vectors_test.cpp unit/pacing_test.cpp unit/property_test.cpp
     unit/quadratic_test.cpp
     unit/readers_test.cpp unit/recovery_test.cpp unit/rounds_test.cpp unit/rows_test.cpp
+    unit/server_rows_test.cpp
     unit/shared_slots_test.cpp unit/simulated_job_test.cpp unit/stall_test.cpp
     unit/storage_test.cpp unit/training_test.cpp unit/vectors_test.cpp unit/wire_test.cpp
   USES easgd_library easgd_reference
@@ -30,13 +31,17 @@ target_compile_definitions(easgd-tests PRIVATE EASGD_TEST_DIR="${CMAKE_CURRENT_S
 add_dependencies(easgd-tests smoothed)
 
 foreach(suite algorithms config cpu_bf16 data exchange fuzz guarantees kernels machine membership
-              optimizers pacing properties quadratic recovery rounds rows simulation stall storage training vectors)
+              optimizers pacing properties quadratic recovery rounds rows server_rows simulation stall
+              storage training vectors)
   # A recording with no cases must not pass.
   add_test(NAME ${suite} COMMAND_EXPAND_LISTS COMMAND easgd-tests "[${suite}]"
            "$<$<STREQUAL:${suite},vectors>:--warn;NoAssertions>")
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 300
                        FAIL_REGULAR_EXPRESSION "No test cases matched|No tests ran")
 endforeach()
+add_test(NAME guarantees.more_seeds COMMAND easgd-tests "every guarantee*")
+set_tests_properties(guarantees.more_seeds PROPERTIES LABELS slow TIMEOUT 600
+                     ENVIRONMENT EASGD_SEEDS=121-500)
 set_tests_properties(cpu_bf16 PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 set_tests_properties(properties PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
 
@@ -70,25 +75,25 @@ endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
               formats gpu_check guarantees installed launcher layers model_files page peers plan plugins
-              public_data resume run_script same_host schedulers secrets serve status stopping sweep
-              warm_start watching)
+              public_data resume run_script same_host schedulers secrets serve server_tables
+              status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data
                      PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
-foreach(suite frameworks groups join keras python restart torch torch_streams)
+foreach(suite click_models embedding_bag join python restart torch torch_streams)
   add_pytest(python.${suite} python processes/test_${suite}.py PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   if(NOT EASGD_PYTHON)
     set_tests_properties(python.${suite} PROPERTIES DISABLED ON)
   endif()
 endforeach()
-set_tests_properties(python.restart python.torch python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
-set_tests_properties(python.frameworks python.groups python.keras PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(python.click_models python.embedding_bag python.restart python.torch
+                     python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
 
 # The longest go first, so that none is left to run alone at the end.
-set_tests_properties(processes.faults processes.guarantees processes.stopping python.frameworks
-                     python.groups PROPERTIES COST 100)
+set_tests_properties(processes.faults processes.guarantees processes.stopping
+                     processes.server_tables PROPERTIES COST 100)
 
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)

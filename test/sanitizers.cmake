@@ -22,6 +22,9 @@ set(parser_sources
   data/columns.cpp data/csv_layout.cpp data/csv_rows.cpp
   data/csv_source.cpp data/numbers.cpp data/numpy_source.cpp
   data/tf_example.cpp data/tfrecord_source.cpp test/fuzz/targets.cpp)
+set(row_sources
+  easgd/storage/row_file.cpp ps/rows/change_log.cpp ps/rows/partition.cpp ps/rows/record_store.cpp
+  ps/rows/row_server.cpp ps/rows/row_trainer.cpp test/unit/server_rows_test.cpp)
 set(protocol_tests
   test/support/checks.cpp test/support/live_center.cpp test/support/sim_cluster.cpp
   test/support/sim_network.cpp test/unit/exchange_test.cpp test/unit/shared_slots_test.cpp)
@@ -46,7 +49,7 @@ function(sanitized_program target sanitizers)
   easgd_compile_in_batches(${target})
   target_link_libraries(${target} PRIVATE easgd_task fmt::fmt nlohmann_json::nlohmann_json
     third_party::cereal third_party::hwy third_party::xxhash third_party::zip third_party::zmq
-    third_party::protozero ZLIB::ZLIB)
+    third_party::protozero absl::flat_hash_set ZLIB::ZLIB)
   target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/easgd/generated)
   target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS
                              EASGD_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -63,13 +66,13 @@ endif()
 
 if(NOT EASGD_SANITIZE)
   add_test(NAME sanitizers COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: needs -DEASGD_SANITIZE=ON")
-  set_tests_properties(sanitizers PROPERTIES LABELS sanitizers SKIP_REGULAR_EXPRESSION "SKIPPED")
+  set_tests_properties(sanitizers PROPERTIES LABELS slow SKIP_REGULAR_EXPRESSION "SKIPPED")
   return()
 endif()
 
 sanitized_program(easgd-tests-asan address
                   ${protocol_sources} ${parser_sources} ${protocol_tests} ${simulated_tests}
-                  test/fuzz/replay_test.cpp)
+                  ${row_sources} test/fuzz/replay_test.cpp)
 sanitized_program(easgd-tests-tsan thread ${protocol_sources} ${protocol_tests} ${threaded_sources})
 foreach(kind asan tsan)
   target_link_libraries(easgd-tests-${kind} PRIVATE Catch2::Catch2WithMain)
@@ -77,7 +80,7 @@ foreach(kind asan tsan)
   add_test(NAME sanitizers.${kind} COMMAND sh -c
            "if setarch -R true; then exec setarch -R \"$0\" \"$1\"; fi; exec \"$0\" \"$1\""
            $<TARGET_FILE:easgd-tests-${kind}> $<IF:$<STREQUAL:${kind},tsan>,[threads],~[.]>)
-  set_tests_properties(sanitizers.${kind} PROPERTIES LABELS sanitizers TIMEOUT 300
+  set_tests_properties(sanitizers.${kind} PROPERTIES LABELS slow TIMEOUT 300
     FAIL_REGULAR_EXPRESSION "No test cases matched|No tests ran"
     ENVIRONMENT "TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan.supp")
 endforeach()

@@ -9,7 +9,9 @@ BUCKETS = np.minimum(4 * make_clicks.IDS_A_COLUMN, 500_000).astype(np.int64)
 RATE, FIRST_SUM = 0.02, 1e-3
 
 
-def load(rows: int, seed: int) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int64]]:
+def load(
+    rows: int, seed: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int64]]:
     """Labels, numbers, and each column's bucket."""
     labels, counts, ids = make_clicks.draw(rows, seed)
     numbers = np.log1p(counts)

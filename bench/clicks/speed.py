@@ -17,7 +17,9 @@ SAMPLES, ROUNDS = 400_000, 3
 
 def of_easgd(programs: Path, data: Path, batch: int, servers: int, workers: int) -> float:
     config = shipped("clicks_deepfm", data, eval=None)
+    # As the rivals have it: Adagrad for all, and no linear term of the counts.
     del config["optimizer"]["variables"]
+    config["model"]["layers"][-2:] = [{"type": "add", "inputs": ["deep", "pairs", "wide"]}]
     config["train"] |= {"batch_size": batch, "threads": 1}
     return float(train(programs, config, servers, workers)["samples_per_second"])
 

@@ -27,10 +27,13 @@ struct Revision {
       const float root = std::sqrt(sums[i]);
       const float missed = (fetched[i] - weights[i]) * root / rate;
       sums[i] = std::max({sums[i] + 2 * gradient[i] * missed, kLeastKept * sums[i], least_sum});
-      const float new_root = std::sqrt(sums[i]);
-      const float anchor = new_root > root ? fetched[i] : weights[i];
-      weights[i] += (1 - root / new_root) * (anchor - weights[i]);
-      if (linear != nullptr) linear[i] -= (new_root - root) / rate * anchor;
+      const float last_root = std::sqrt(sums[i] + gradient[i] * gradient[i]);  // After the step.
+      const float anchor = last_root > root ? fetched[i] : weights[i];
+      weights[i] += (1 - root / last_root) * (anchor - weights[i]);
+      if (linear == nullptr) continue;
+      // The step anchors its own part of the growth at the weight, so that part is taken back.
+      const float own_growth = last_root - std::sqrt(sums[i]);
+      linear[i] -= ((last_root - root) * anchor - own_growth * weights[i]) / rate;
     }
   }
 };

@@ -233,7 +233,9 @@ class ServerTables:
             for ids, positions, rows, gradient in source.gradients:
                 counts = np.bincount(positions.numpy(), minlength=len(ids))
                 values = gradient.to("cpu", torch.float32).contiguous().numpy()
-                _native.add_row_gradients(source.session, source.table, ids.numpy(), counts, rows.numpy(), values)
+                _native.add_row_gradients(
+                    source.session, source.table, ids.numpy(), counts, rows.numpy(), values
+                )
         self.forget_gradients()
         if self._sources:
             _native.push_rows(self._sources[0].session, rate_factor)

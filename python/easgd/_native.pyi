@@ -1,6 +1,5 @@
 import enum
 from collections.abc import Mapping, Sequence
-
 from typing import Any
 
 from numpy.typing import NDArray

@@ -62,7 +62,9 @@ class Connection(NamedTuple):
     role: Role
 
 
-def end_if_only_planned(terms: Terms, replica: Replica, samples: int, writes: bool = True, tables: Tables = ()) -> None:
+def end_if_only_planned(
+    terms: Terms, replica: Replica, samples: int, writes: bool = True, tables: Tables = ()
+) -> None:
     """Tells `easgd plan` what the job would be."""
     if not (path := os.environ.get("EASGD_PLAN")):
         return
@@ -73,7 +75,9 @@ def end_if_only_planned(terms: Terms, replica: Replica, samples: int, writes: bo
     raise JobEnded(0)
 
 
-def connect_alone(replica: Replica, options: JobOptions, samples: int = 0, tables: Tables = ()) -> Connection:
+def connect_alone(
+    replica: Replica, options: JobOptions, samples: int = 0, tables: Tables = ()
+) -> Connection:
     """As a worker of one process."""
     job = (_torchrun if _torchrun.world_size() > 1 else _options).find_job(options)
     terms = Terms.of(job)

@@ -87,7 +87,9 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
         """Raises `easgd.JobEnded` once `running` is false."""
         is_scaled = "found_inf" in vars(self) or getattr(self._first_part, "scaler", None)
         if scaling or (self._tables.configs and is_scaled):
-            raise InputError("a GradScaler cannot unscale an EmbeddingBag's gradients; use bfloat16")
+            raise InputError(
+                "a GradScaler cannot unscale an EmbeddingBag's gradients; use bfloat16"
+            )
         if _accelerate.is_accumulating(self._first_part):
             return self._before_step()
         if not self._counts_step():
@@ -100,7 +102,9 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
             self._end_update()
         if self._tables.configs:
             first = self.param_groups[0]
-            self._tables.push(float(first["lr"] / first["initial_lr"]) if first.get("initial_lr") else 1)
+            self._tables.push(
+                float(first["lr"] / first["initial_lr"]) if first.get("initial_lr") else 1
+            )
         self._count_step()
         return result
 

@@ -8,8 +8,8 @@ from stand_in import FOLDER, environment
     ("build", "schedule", "tests"),
     [
         ("plain", "lazy", "[cuda]"),
-        ("plain", 1, "[cuda]"),
-        ("checked", 3, "[cuda]"),
+        pytest.param("plain", 1, "[cuda]", marks=pytest.mark.slow),
+        pytest.param("checked", 3, "[cuda]", marks=pytest.mark.slow),
         ("plain", "eager", "[no_waits]"),
     ],
 )

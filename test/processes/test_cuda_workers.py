@@ -4,8 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import BIN, ENDLESS, ROOT, free_addresses
+from conftest import BIN, ENDLESS, ROOT, free_addresses, tensors
 from stand_in import environment
 
 SHORT = ["--set=train={steps: 150, batch_size: 8}"]
@@ -198,3 +199,28 @@ def test_a_plugin_runs_on_a_gpu_only_with_its_cuda_variant(lab):
     lab.train(*common, f"--set=plugins={env['EASGD_TEST_CUDA_PLUGIN']}", env=env).finish()
     assert lab.summary()["workers"][0]["device"].endswith("GPU:0")
     assert lab.summary()["eval"]["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize("devices", [["/gpu:0"], ["/gpu:0", "/gpu:1"]])
+def test_gpus_train_server_tables_as_the_cpu_does(lab, devices):
+    lines = [f"{i % 7},{i % 5}|{i % 3},{i % 4 + 1}|2,{i % 2}\n" for i in range(16)]
+    (lab.folder / "data.csv").write_text("user,seen,stars,y\n" + "".join(lines))
+    layers = [
+        {"name": "users", "type": "embedding", "input": "user", "dim": 4, "init_stddev": 0.5},
+        {"name": "seen_ones", "type": "embedding_bag", "input": "seen", "table": "users"},
+        {"name": "pairs", "type": "fm", "inputs": ["users", "seen_ones"]},
+        {"type": "cross", "inputs": ["users", "pairs"]},
+        {"type": "dense", "units": 1},
+    ]
+    data = {"train": "data.csv", "label": "y", "categorical": ["user", "seen"]}
+    config = lab.config(
+        model={"loss": "binary_cross_entropy", "layers": layers},
+        data=data | {"lists": {"seen": 2}, "id_weights": {"seen": "stars"}},
+        train={"steps": 6, "batch_size": 16, "threads": 1, "deterministic": True},
+    )
+    lab.easgd("train", config, "--workers=1", "--run-dir=cpu")
+    share = [f"--set=train.devices={devices}", f"--set=train.batch_size={16 // len(devices)}"]
+    lab.train("--workers=1", STRICT, *share, config=config, env=environment(schedule=1)).finish()
+    expected = tensors(lab.folder / "cpu/model.safetensors")
+    for name, values in tensors(lab.run_dir / "model.safetensors").items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-4, err_msg=name)

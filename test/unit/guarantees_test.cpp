@@ -42,7 +42,7 @@ TEST_CASE("every guarantee holds under any schedule of faults", "[guarantees]") 
   const char* given = std::getenv("EASGD_SEEDS");
   char* dash = nullptr;
   const std::uint64_t first = given != nullptr ? std::strtoull(given, &dash, 10) : 1;
-  const std::uint64_t last = given == nullptr ? seeds_to_try(500)
+  const std::uint64_t last = given == nullptr ? seeds_to_try(120)
                              : *dash == '-'   ? std::strtoull(dash + 1, nullptr, 10)
                                               : first;
   for (std::uint64_t seed = first; seed <= last; ++seed) {

@@ -207,6 +207,7 @@ void ConfiguredTraining::check_size(const Model& model) {
   for (const std::size_t table : pipeline().sparse_tables())
     floats -= layout().variables()[table].size;
   replica_bytes_ = floats * sizeof(float);
+  activation_bytes_ = static_cast<std::size_t>(activations) * sizeof(float);
 }
 
 DeviceChoice ConfiguredTraining::device_of(const Task& task) const {

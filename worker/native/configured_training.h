@@ -52,6 +52,8 @@ class ConfiguredTraining final : public Training {
 
   /// Roughly what one trainer needs for its replica, without the data.
   std::size_t replica_bytes() const { return replica_bytes_; }
+  /// The part of that which one batch takes.
+  std::size_t activation_bytes() const { return activation_bytes_; }
   /// Refuses a model that would only get this many workers killed for lack of memory.
   void check_memory(std::size_t workers_on_this_host) const;
 
@@ -75,6 +77,7 @@ class ConfiguredTraining final : public Training {
   std::string host_only_;  ///< Why it cannot run on a GPU, if so.
   DeviceChoice device_;
   std::size_t replica_bytes_ = 0;
+  std::size_t activation_bytes_ = 0;
 };
 
 }  // namespace easgd::worker
