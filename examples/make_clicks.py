@@ -16,9 +16,10 @@ HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def scrambled(ids: NDArray[np.uint64], salt: int) -> NDArray[np.uint64]:
-    bits = (ids + np.uint64(salt << 40)) * np.uint64(0x9E3779B97F4A7C15)
+    bits: NDArray[np.uint64] = (ids + np.uint64(salt << 40)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return bits ^ (bits >> np.uint64(32))
+    bits ^= bits >> np.uint64(32)
+    return bits
 
 
 def trait(ids: NDArray[np.uint64], salt: int) -> NDArray[np.float64]:

@@ -37,9 +37,12 @@ def stored_rows(lab):
     return rows_of(lab.run_dir / "model.safetensors", "t")
 
 
-def test_ids_are_exact_from_training_to_serving(lab):
+@pytest.mark.parametrize("period", [1, 2])
+def test_ids_are_exact_from_training_to_serving(lab, period):
     config = job(lab)
-    lab.train("--ps=3", "--workers=3", config=config).finish()
+    lab.train(
+        "--ps=3", "--workers=3", f"--set=elastic.table_period={period}", config=config
+    ).finish()
     summary = lab.summary()
     assert summary["eval"]["auc"] == 1
     assert sum(each["rows"] for each in summary["shards"]) == len(IDS)
@@ -69,6 +72,9 @@ def test_ids_are_exact_from_training_to_serving(lab):
         {"name": "adagrad", "learning_rate": 0.5},
         {"name": "ftrl", "learning_rate": 0.5, "l1_regularization_strength": 1e-4},
         {"name": "adam", "learning_rate": 0.01, "lazy": True},
+        {"name": "sgd", "learning_rate": 0.5, "clip_norm": 0.1, "gradient_multipliers": {"t.*": 3}},
+        {"name": "sgd", "learning_rate": 0.5, "l2": 0.01, "weight_decay": 0.02},
+        {"name": "adagrad", "learning_rate": 0.5, "schedule": {"type": "cosine"}},
     ],
 )
 def test_rows_move_on_a_server_as_they_do_on_a_worker(lab, optimizer):
@@ -215,12 +221,16 @@ def test_a_damaged_file_of_rows_is_never_trained_on(lab):
 
 
 def test_an_evaluator_scores_the_servers_rows_in_a_job_with_a_secret(lab):
-    first, second, worker, evaluator = free_addresses(4)
-    cluster = {"ps": [first, second], "worker": [worker], "evaluator": [evaluator]}
-    config = lab.config(**sections(lab), cluster=cluster)
-    lab.train(config=config, env={"EASGD_SECRET": "5e" * 32}).finish()
-    assert (lab.run_dir / "logs/evaluator-0.log").exists()
-    assert lab.summary()["eval"]["auc"] == 1
+    config = job(lab)
+    cluster = {"ps": free_addresses(2), "worker": ["w:1"], "evaluator": ["e:1"]}
+    tasks = []
+    for name, index in (("ps", 0), ("ps", 1), ("evaluator", 0), ("worker", 0)):
+        place = json.dumps({"cluster": cluster, "task": {"type": name, "index": index}})
+        program = "easgd-ps" if name == "ps" else "easgd-worker"
+        env = {"TF_CONFIG": place, "EASGD_SECRET": "5e" * 32}
+        tasks.append(lab.start(program, config, "--run-dir=run", env=env))
+    outputs = [task.finish() for task in tasks]
+    assert "the center after 400 steps" in outputs[2] and "AUC 1.0000" in outputs[2]
 
 
 def test_collisions_and_rows_are_counted(lab):
