@@ -18,6 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTimeToSave = 30s;
+/// Server tables get more time, as for a slow disk.
+constexpr double kRowBytesASecond = 50e6;
 /// A signal to the whole job reaches the children and the launcher in any order.
 constexpr Duration kRestartDelay = 200ms;
 
@@ -63,6 +65,10 @@ class Supervisor {
     while (children_.size() > 0 || !due_.empty()) {
       if (const auto& status = status_client.statuses().front(); status_client.poll() && status) {
         progress.observe(*status);
+        // At most, since any task may hold a shard.
+        const auto all_rows = static_cast<double>(status->load.rows.bytes * launches_.size());
+        time_to_save_ =
+            std::max(time_to_save_, kTimeToSave + from_seconds(all_rows / kRowBytesASecond));
         for (const protocol::TrainerRecord& each : status->trainers) {
           if (each.processes > 1) groups_.insert(each.rank);
         }
@@ -147,7 +153,7 @@ class Supervisor {
       cause_shown_ = cause_shown_ || finished_;  // What is left has nothing to do, or to say.
       due_.clear();
       children_.signal_all(SIGTERM);
-      kill_at_ = Clock::now() + (finished_ ? 5s : kTimeToSave);
+      kill_at_ = Clock::now() + (finished_ ? 5s : time_to_save_);
     }
     if (kill_at_ && Clock::now() > *kill_at_) children_.signal_all(SIGKILL);
     for (; !due_.empty() && due_.begin()->first < Clock::now(); due_.erase(due_.begin()))
@@ -168,6 +174,7 @@ class Supervisor {
   bool blames_a_witness_ = false;
   bool finished_ = false;
   bool cause_shown_ = false;  ///< Later errors only follow from the first.
+  Duration time_to_save_ = kTimeToSave;
   std::optional<Instant> kill_at_;
 };
 

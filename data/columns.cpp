@@ -209,8 +209,9 @@ void Columns::put_category(const Column& column, std::size_t index, std::string_
     is_own_id = end == text.end() && failure == std::errc();
   }
   // Two floats keep only the low 48 bits.
-  store_id(is_own_id ? id : XXH64(text.data(), text.size(), 0),
-           sample + column.offset + index * id_floats_, id_floats_);
+  float* at = sample + column.offset + index * id_floats_;
+  store_id(is_own_id ? id : XXH64(text.data(), text.size(), 0), at, id_floats_);
+  if (is_own_id && id >= kIdLimit) *at += number.value_or(0) < 0 ? kMarkOfNegative : kMarkOfLarge;
 }
 
 std::string_view Columns::without_spaces(std::string_view text) {

@@ -14,6 +14,10 @@ inline constexpr std::size_t kFloatsAnId = 2;
 inline constexpr std::size_t kFloatsAWideId = 3;
 inline constexpr std::uint64_t kIdLimit = std::uint64_t{1} << 48U;
 
+/// Added to the highest of three floats if the id is a number that 48 bits would have hashed.
+inline constexpr float kMarkOfLarge = 1 << 16;
+inline constexpr float kMarkOfNegative = 1 << 17;
+
 inline void store_id(std::optional<std::uint64_t> id, float* at, std::size_t floats) {
   std::uint64_t rest = id.value_or(0);
   for (std::size_t part = floats; part-- > 0; rest >>= 24U)

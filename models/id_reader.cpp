@@ -1,22 +1,35 @@
 #include "models/id_reader.h"
 
+#include <fmt/format.h>
+#include <xxhash.h>
+
 #include "data/ids.h"
 
 namespace easgd {
+namespace {
+
+std::uint64_t hash_of_digits(std::uint64_t id, bool is_negative) {
+  const fmt::format_int digits =
+      is_negative ? fmt::format_int(static_cast<std::int64_t>(id)) : fmt::format_int(id);
+  return XXH64(digits.data(), digits.size(), 0);
+}
+
+}  // namespace
 
 IdReader::IdReader(const LayerSpec& spec, std::size_t sample_size, bool is_hashed)
     : sources_(spec.ids),
       crosses_(spec.crosses_ids),
       ids_a_sample_(spec.ids_a_sample),
       sample_size_(sample_size),
-      mask_(is_hashed ? kIdLimit - 1 : ~std::uint64_t{0}) {}
+      is_hashed_(is_hashed) {}
 
 inline std::optional<std::uint64_t> IdReader::id_in(const float* sample, const IdSource& source,
                                                     std::size_t index) const {
   if (source.floats == 0) return id_of_number(sample[source.offset + index]);
-  const auto id = load_id(sample + source.offset + index * source.floats, source.floats);
-  if (!id) return std::nullopt;
-  return *id & mask_;
+  const float* at = sample + source.offset + index * source.floats;
+  const auto id = load_id(at, source.floats);
+  if (!id || !is_hashed_ || source.floats != kFloatsAWideId) return id;
+  return (*at < kMarkOfLarge ? *id : hash_of_digits(*id, *at >= kMarkOfNegative)) % kIdLimit;
 }
 
 std::optional<std::uint64_t> IdReader::crossed_id(const float* sample, std::size_t index) const {

@@ -7,7 +7,7 @@ namespace easgd {
 /// Finds in samples the ids that one embedding layer reads.
 class IdReader {
  public:
-  /// A hashed table takes only 48 bits of each id, whatever other tables its model has.
+  /// A hashed table gets the same ids of 48 bits, whatever other tables its model has.
   IdReader(const LayerSpec& spec, std::size_t sample_size, bool is_hashed);
 
   std::size_t ids_a_sample() const { return ids_a_sample_; }
@@ -24,7 +24,7 @@ class IdReader {
   bool crosses_;
   std::size_t ids_a_sample_;
   std::size_t sample_size_;
-  std::uint64_t mask_;
+  bool is_hashed_;
 };
 
 }  // namespace easgd

@@ -150,7 +150,7 @@ std::optional<double> area_under_curve(std::span<Ranked> samples) {
     wins += tied_positives * (below + negatives) / 2;
     positives += tied_positives;
   }
-  return negatives > 0 && positives > 0 ? std::optional(wins / negatives / positives)
+  return negatives > 0 && positives > 0 ? std::optional(wins / (negatives * positives))
                                         : std::nullopt;
 }
 

@@ -9,6 +9,10 @@ worker::ServerRows* EmbeddedRows::connect(std::uint32_t rank) {
   return client ? &rows_.emplace(std::move(client)) : nullptr;
 }
 
+void EmbeddedRows::follow(std::uint64_t generation) {
+  if (rows_ && generation != 0) rows_->client().join(generation);
+}
+
 void EmbeddedRows::end() {
   gradients_.reset();
   rows_.reset();

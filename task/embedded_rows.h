@@ -24,6 +24,8 @@ class EmbeddedRows {
   /// For the task's worker, if there are tables.
   worker::ServerRows* connect(std::uint32_t rank);
   /// From now on rows come from the run's model file.
+  /// For a worker that can take no turn, in case the job has gone back to a checkpoint.
+  void follow(std::uint64_t generation);
   void end();
 
   /// `positions` get the place of each use's row among the fetched ones.

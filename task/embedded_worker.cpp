@@ -86,9 +86,13 @@ bool EmbeddedWorker::running() {
 
 void EmbeddedWorker::await_rows(EmbeddedRows::Fetch& fetch, bool may_turn) {
   while (!rows_.await(fetch)) {
-    if (stop_requested() && !may_step_)
+    if (may_turn && may_step_) {
+      running();
+    } else if (stop_requested()) {
       throw Error("stopped while waiting for rows", stop_exit_code());
-    if (may_turn && may_step_) running();
+    } else {
+      rows_.follow(worker_->status().generation);
+    }
   }
 }
 

@@ -134,6 +134,15 @@ std::vector<std::string> Training::warnings() const {
                   "elastic.fragments is only {}, since no fragment takes part of a variable", count)
             : "elastic.fragments has no effect under " + elastic.algorithm_name);
   }
+  constexpr double kLoadedBytesASecond = 100e6;
+  const auto servers = static_cast<double>(layout().shard_count());
+  const double one_copy = static_cast<double>(row_bytes()) * servers / std::min(servers, 2.0);
+  if (one_copy / kLoadedBytesASecond > to_seconds(job_.settings.network.timeout)) {
+    lines.push_back(
+        fmt::format("workers may give up while the chief loads or saves {} of rows; set "
+                    "network.timeout_seconds to {:.0f}",
+                    format_bytes(one_copy), std::ceil(one_copy / kLoadedBytesASecond)));
+  }
   for (const IdCount& count : id_counts_) {
     constexpr double kUsualCollisions = 0.25;
     if (count.collisions.value_or(0) <= kUsualCollisions) continue;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections import deque
@@ -92,6 +93,8 @@ class EmbeddingBag(nn.Module):
         )
         _native.check_server_table(self._config)
         self._source = _Source()
+        self._is_frozen = False
+        _let_parents_reach_bags()
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, mode={self.mode!r}"
@@ -99,7 +102,7 @@ class EmbeddingBag(nn.Module):
     def prefetch(self, input: torch.Tensor) -> None:
         """Starts to fetch the rows for a coming call with these ids, and does not wait."""
         if self._source.session is not None:
-            self._source.prefetched.append(self._ask(_uses_of(input).clone(), self.training))
+            self._source.prefetched.append(self._ask(_uses_of(input).clone()))
 
     def forward(
         self,
@@ -129,7 +132,7 @@ class EmbeddingBag(nn.Module):
         fetched = torch.empty(len(fetch), self.embedding_dim, dtype=torch.float32)
         fetch.copy_into(ids.numpy(), fetched.numpy())
         rows = fetched.detach().to(input.device)
-        if source.session is not None and torch.is_grad_enabled():
+        if source.session is not None and torch.is_grad_enabled() and not self._is_frozen:
             rows.requires_grad_().register_hook(
                 lambda gradient: source.gradients.append((ids, positions, fetched, gradient))
             )
@@ -146,20 +149,24 @@ class EmbeddingBag(nn.Module):
                 "to easgd.torch.load_tables"
             )
         for index, asked in enumerate(source.prefetched):
-            if asked.for_training == self.training and torch.equal(asked.uses, uses):
+            if asked.for_training == self._trains and torch.equal(asked.uses, uses):
                 del source.prefetched[index]
                 break
         else:
-            asked = self._ask(uses, self.training)
+            asked = self._ask(uses)
         _native.await_rows(source.session, asked.fetch, source.may_turn())
         return asked.fetch, asked.positions
 
-    def _ask(self, uses: torch.Tensor, for_training: bool) -> _Asked:
+    @property
+    def _trains(self) -> bool:
+        return bool(self.training) and not self._is_frozen
+
+    def _ask(self, uses: torch.Tensor) -> _Asked:
         source, positions = self._source, torch.empty(len(uses), dtype=torch.int32)
         fetch = _native.fetch_rows(
-            source.session, source.table, uses.numpy(), positions.numpy(), for_training
+            source.session, source.table, uses.numpy(), positions.numpy(), self._trains
         )
-        return _Asked(uses, for_training, fetch, positions)
+        return _Asked(uses, self._trains, fetch, positions)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
@@ -192,6 +199,26 @@ def _among_loaded(
 def _bags_in(model: nn.Module) -> dict[str, EmbeddingBag]:
     modules = getattr(model, "_orig_mod", model).named_modules()
     return {name: each for name, each in modules if isinstance(each, EmbeddingBag)}
+
+
+@functools.cache
+def _let_parents_reach_bags() -> None:
+    """These two methods go through a module's parameters, and a bag has none."""
+    zero_grad, requires_grad_ = nn.Module.zero_grad, nn.Module.requires_grad_
+
+    @functools.wraps(zero_grad)
+    def zero_all(module: nn.Module, *arguments: Any, **keywords: Any) -> None:
+        for bag in _bags_in(module).values():
+            bag._source.gradients.clear()
+        zero_grad(module, *arguments, **keywords)
+
+    @functools.wraps(requires_grad_)
+    def require_all(module: nn.Module, requires_grad: bool = True) -> nn.Module:
+        for bag in _bags_in(module).values():
+            bag._is_frozen = not requires_grad
+        return requires_grad_(module, requires_grad)
+
+    nn.Module.zero_grad, nn.Module.requires_grad_ = zero_all, require_all
 
 
 def load_tables(model: nn.Module, path: str | os.PathLike[str]) -> None:

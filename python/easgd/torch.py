@@ -59,6 +59,7 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
         )
         self._first_part = parts[0]
         self._follows_progress = False
+        self._given_rate = float(self.param_groups[0].get("lr") or 0)
         TorchWorker.__init__(
             self, plain, model, options, trade_frozen=trade_frozen, samples=samples, group=group
         )
@@ -101,12 +102,15 @@ class ElasticAverageOptimizer(TorchWorker, torch.optim.Optimizer):
         finally:
             self._end_update()
         if self._tables.configs:
-            first = self.param_groups[0]
-            self._tables.push(
-                float(first["lr"] / first["initial_lr"]) if first.get("initial_lr") else 1
-            )
+            self._tables.push(self._rate_factor())
         self._count_step()
         return result
+
+    def _rate_factor(self) -> float:
+        """The first group's rate, as a share of its full one."""
+        first = self.param_groups[0]
+        full = first.get("max_lr") or first.get("initial_lr") or self._given_rate
+        return float(first["lr"] / full) if full else 1
 
     def _check_first_step(self) -> None:
         super()._check_first_step()

@@ -209,7 +209,8 @@ def test_gpus_train_server_tables_as_the_cpu_does(lab, devices):
         {"name": "users", "type": "embedding", "input": "user", "dim": 4, "init_stddev": 0.5},
         {"name": "seen_ones", "type": "embedding_bag", "input": "seen", "table": "users"},
         {"name": "pairs", "type": "fm", "inputs": ["users", "seen_ones"]},
-        {"type": "cross", "inputs": ["users", "pairs"]},
+        {"type": "concat", "inputs": ["users", "pairs"]},
+        {"type": "cross"},
         {"type": "dense", "units": 1},
     ]
     data = {"train": "data.csv", "label": "y", "categorical": ["user", "seen"]}

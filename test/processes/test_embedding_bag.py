@@ -1,8 +1,12 @@
 """easgd.torch.EmbeddingBag, against PyTorch's own."""
 
 import copy
+import json
+import sys
+import textwrap
 
 import pytest
+from conftest import free_addresses, wait_for
 from stored_tables import rows_of
 
 import easgd
@@ -76,6 +80,74 @@ def test_workers_share_rows_that_they_prefetch(lab):
     """
     lab.script(script, "--workers=2", "--ps=2").finish()
     assert sum(each["rows"] for each in lab.summary()["shards"]) == 50
+
+
+def moves_of_a_row(tmp_path, act):
+    """How far one row goes in each step that `act` sets up, where the gradient for it is 1."""
+    bag = EmbeddingBag(3, {"name": "sgd", "learning_rate": 1}, init_stddev=0)
+    net, one = Net(bag), torch.tensor([[7]])
+    inner = torch.optim.SGD(net.parameters(), 0.5, momentum=0.1)
+    optimizer = ElasticAverageOptimizer(inner, net, steps=7, run_dir=tmp_path / "run")
+    moves = []
+    for _ in act(net, optimizer):
+        before = bag(one)[0, 0].item()
+        (bag(one).sum() + net.out.bias.sum()).backward()
+        optimizer.step()
+        moves.append(before - bag(one)[0, 0].item())
+    optimizer.finish()
+    return moves
+
+
+def test_rows_follow_the_models_rate_and_its_freezing_and_zeroing(tmp_path):
+    def act(net, optimizer):
+        optimizer.param_groups[0]["lr"] = 0.125
+        yield
+        net(torch.tensor([[7]])).sum().backward()
+        net.zero_grad()
+        yield
+        net.requires_grad_(False).out.requires_grad_()
+        yield
+        net.requires_grad_()
+        torch.optim.lr_scheduler.OneCycleLR(optimizer, 2, total_steps=10, div_factor=10)
+        yield
+
+    assert moves_of_a_row(tmp_path, act) == pytest.approx([0.25, 0.25, 0, 0.1])
+
+
+def test_a_worker_that_scores_the_center_outlives_its_only_server(lab):
+    (lab.folder / "script.py").write_text(
+        textwrap.dedent("""
+            import os, time, torch, easgd.torch
+            bag = easgd.torch.EmbeddingBag(2, {"name": "sgd", "learning_rate": 0.01})
+            model, one = torch.nn.Sequential(bag, torch.nn.Linear(2, 1)), torch.tensor([[7]])
+            inner = torch.optim.SGD(model.parameters(), 0.1)
+            optimizer = easgd.torch.ElasticAverageOptimizer(inner, model, steps=40, run_dir="run")
+            while optimizer.running:
+                optimizer.zero_grad()
+                model(one).square().sum().backward()
+                optimizer.step()
+                if not os.path.exists("go on"):
+                    with optimizer.center():
+                        print("scoring", flush=True)
+                        while not os.path.exists("go on"):
+                            time.sleep(0.02)
+                        model(one)
+        """)
+    )
+    cluster = {"ps": free_addresses(1), "worker": ["w:1"]}
+
+    def start(job, *command):
+        place = {"cluster": cluster, "task": {"type": job, "index": 0}}
+        return lab.start(*command, env={"TF_CONFIG": json.dumps(place)})
+
+    server, worker = start("ps", "easgd-ps"), start("worker", sys.executable, "script.py")
+    wait_for(lambda: "scoring" in worker.output)
+    server.popen.kill()
+    server.popen.wait()
+    start("ps", "easgd-ps")
+    (lab.folder / "go on").touch()
+    worker.finish()
+    assert lab.summary()["steps"] == 40
 
 
 def test_misuse_is_named():

@@ -245,7 +245,7 @@ def test_a_checksum_covers_the_header_and_survives_another_layout(lab):
 
     exported({"note": "added"}, 0)
     assert "checksum does not match" in exported({"seed": "9"}, 2)
-    assert "it has format 2" in exported({"easgd_format": "2"}, 2)
+    assert "it has format 3" in exported({"easgd_format": "3"}, 2)
 
 
 def test_a_torn_line_goes_and_another_hosts_log_is_its_own(lab):

@@ -46,7 +46,7 @@ def test_the_cluster_and_its_devices():
         ({"period": 3}, "unknown option 'period'"),
         ({"settings": {"elastic.rho": 1}}, "rho"),
         ({"algorithm": "eamsgd"}, "Nesterov"),
-        ({"table_period": 5}, "exchanged whole"),
+        ({"table_period": 5}, "EmbeddingBag"),
         ({"outer_momentum": 7, "algorithm": "diloco"}, "elastic.outer_momentum"),
         ({"epochs": 1}, "needs the number of samples"),
         ({"cluster": {"worker": {0: "a:1"}}}, "a list of addresses"),

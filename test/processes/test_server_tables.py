@@ -233,11 +233,28 @@ def test_an_evaluator_scores_the_servers_rows_in_a_job_with_a_secret(lab):
     assert "the center after 400 steps" in outputs[2] and "AUC 1.0000" in outputs[2]
 
 
+def test_a_server_table_leaves_the_ids_of_a_hashed_one_alone(lab):
+    def touched_rows(name, **table):
+        given = sections(lab, **table)
+        values = [*(each << 48 for each in range(1, 5)), 2**64 - 1, -1, -7, 12, "text"]
+        lines = [f"{each},{place % 2}\n" for place, each in enumerate(values)]
+        (lab.folder / "ids.csv").write_text("id,y\n" + "".join(lines))
+        hashed = {"name": "h", "type": "embedding", "input": "id", "dim": 1, "buckets": 10007}
+        joined = {"type": "concat", "inputs": ["t", "h"]}
+        given["model"]["layers"][1:1] = [hashed | {"init_stddev": 0}, joined]
+        return np.flatnonzero(tensors(lab.model(name, **given))["h.weight"]).tolist()
+
+    alone = touched_rows("alone", buckets=5)
+    assert len(alone) == 9 and touched_rows("mixed") == alone
+
+
 def test_collisions_and_rows_are_counted(lab):
     plan = json.loads(lab.easgd("plan", job(lab), "--json"))
     assert [(each["name"], each["rows"]) for each in plan["server_tables"]] == [("t", len(IDS))]
     # Of two servers, each has half of the rows and a copy of the rest.
-    large = json.loads(lab.easgd("plan", job(lab, expected_ids=1e9), "--ps=2", "--json"))["memory"]
+    large = json.loads(lab.easgd("plan", job(lab, expected_ids=1e9), "--ps=2", "--json"))
+    assert any("network.timeout_seconds" in each for each in large["warnings"])
+    large = large["memory"]
     assert 1 < large["server"] / (1e9 * 4 * 4 * 2) < 2
     assert large["worker"] == plan["memory"]["worker"]
 

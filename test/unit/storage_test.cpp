@@ -175,8 +175,8 @@ TEST_CASE("checkpoints that cannot be used are never silently replaced", "[stora
     expected = "every checkpoint";
   }
   SECTION("a later format") {
-    saved.folder.write("c/00000001/manifest.json", "{\"format\": 5}");
-    expected = "it has format 5";
+    saved.folder.write("c/00000001/manifest.json", "{\"format\": 6}");
+    expected = "it has format 6";
   }
   SECTION("another model") {
     saved.variables = one_variable({2, 2});

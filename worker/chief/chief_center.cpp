@@ -135,6 +135,7 @@ Chief::Center Chief::judge_center(Turn& turn) {
   const CenterView& view = turn.view;
   const protocol::Ledger* ledger = view.current_ledger();
   if (const Center rows = judge_rows(turn); rows != Center::kCurrent) return rows;
+  if (stage_ == Stage::kSupervising) rows_missed_since_.reset();
   if (!view.whole || view.wants_restore || ledger == nullptr || state_.lacks_frozen)
     return Center::kUnsure;
   const std::uint64_t slack = 3 * std::uint64_t{state_.directive.samples_a_step} *
