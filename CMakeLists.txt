@@ -10,6 +10,7 @@ option(EASGD_PRECOMPILE "Precompile the headers that most sources include" ${SKB
 option(EASGD_SANITIZE "Also test the protocol under AddressSanitizer and ThreadSanitizer" OFF)
 option(EASGD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(EASGD_FUZZ "Build easgd-fuzz, which needs clang" OFF)
+set(EASGD_ARROW_DIR "" CACHE PATH "The folder of pyarrow, to build the module for Parquet and stores")
 set(EASGD_CUDA_ARCHITECTURES "" CACHE STRING "Such as 90; by default all from 75 on")
 
 if(NOT CMAKE_BUILD_TYPE)

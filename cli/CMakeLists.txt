@@ -32,11 +32,14 @@ add_dependencies(easgd easgd_http easgd-ps easgd-serve easgd-worker)
 if(EASGD_HAS_CUDA)
   add_dependencies(easgd easgd_cuda)
 endif()
+if(EASGD_HAS_ARROW)
+  add_dependencies(easgd easgd_arrow)
+endif()
 
 # A program of its own, so that no other command loads the HTTP library and its TLS.
 easgd_program(easgd-serve
-  SOURCES serving/main.cpp serving/predictor.cpp
-  USES easgd_library
-  DEPENDS fmt::fmt nlohmann_json::nlohmann_json third_party::httplib Threads::Threads)
-target_compile_options(easgd-serve PRIVATE $<$<CONFIG:Release>:-O1>)
+  SOURCES serving/batcher.cpp serving/follower.cpp serving/main.cpp serving/meter.cpp
+          serving/request_reader.cpp serving/served_model.cpp
+  USES easgd_library easgd_http_server
+  DEPENDS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 easgd_embed(easgd-serve serving/page.html)

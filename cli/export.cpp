@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/model_files.h"
+#include "easgd/base/object_store.h"
 #include "easgd/storage/checkpoints.h"
 #include "easgd/storage/run_directory.h"
 #include "easgd/storage/table_tensors.h"
@@ -12,6 +13,7 @@ namespace {
 ExitCode export_model(const Flags& flags) {
   const std::string output = flags.required("output");
   const RunDirectory run(flags.operand());
+  const store::KeepDownloads downloads;
   const auto number = flags.integer("checkpoint", 1, 1 << 30);
   std::vector<std::string> sources{run.best_file()};
   std::string steps;
@@ -27,9 +29,9 @@ ExitCode export_model(const Flags& flags) {
     if (!found)
       throw InputError(fmt::format("{} has no checkpoint{}; is it a run directory?", run.path(),
                                    number ? fmt::format(" {}", *number) : ""));
-    sources = found->first;
-    chain = Checkpoints(run.checkpoints()).open_rows(found->second.row_files);
-    steps = std::to_string(found->second.work.steps);
+    sources = found->weight_files;
+    chain = Checkpoints(run.checkpoints()).open_rows(found->manifest.row_files);
+    steps = std::to_string(found->manifest.work.steps);
   }
   refuse_overwriting(output, sources);
   if (flags.has("best") || (sources.size() == 1 && chain.empty() &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "easgd/base/object_store.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
 
@@ -15,7 +16,7 @@ void adopt_preprocessing(const SavedModel& model, Options& data) {
     const config::Node* own = data.node().find(key);
     // These say where a file has things, which may differ from the training files.
     const bool is_layout = key == "columns" || key == "label" || key == "image" || key == "missing";
-    if (is_layout && own != nullptr) continue;
+    if ((is_layout || key == "long_lists") && own != nullptr) continue;
     if ((key == "weight" || key == "group") && own != nullptr &&
         own->kind != config::Node::Kind::kNull) {
       if (value != nullptr) continue;
@@ -26,6 +27,10 @@ void adopt_preprocessing(const SavedModel& model, Options& data) {
       config::assign(data, key + "=" + config::to_json(*value));
     } else if (key == "normalize") {
       config::assign(data, "normalize=none");
+    } else if (key == "normalize_label" && model.class_names().empty()) {
+      config::assign(data, "normalize_label=none");
+    } else if (key == "category_format" && saved.node().find("categorical") != nullptr) {
+      config::assign(data, "category_format=1");
     } else if (own != nullptr) {
       config::assign(data, key + "=null");
     }
@@ -46,7 +51,8 @@ VariableRegistry tensors_of(const std::string& path) {
 void refuse_overwriting(const std::string& output, const std::vector<std::string>& inputs) {
   for (const std::string& input : inputs) {
     std::error_code absent;
-    if (std::filesystem::equivalent(output, input, absent))
+    if (is_url(output) ? is_url(input) && checked_url(output) == checked_url(input)
+                       : std::filesystem::equivalent(output, input, absent))
       throw InputError("-o " + output + " would replace an input; name another file");
   }
 }

@@ -186,7 +186,7 @@ void print_text(worker::Training& training) {
   fmt::print("Tasks\n");
   for (const std::string& name : job.cluster.jobs()) {
     for (const Task& task : job.cluster.tasks(name)) {
-      fmt::print("  {:<22}{:<22} {}\n", task.device().to_string(),
+      fmt::print("  {:<21} {:<22} {}\n", task.device().to_string(),
                  job.cluster.address(task).to_string(), duties_of(task, training));
     }
   }
@@ -257,6 +257,12 @@ ExitCode plan(const Flags& flags) {
   if (!flags.command().empty()) given.emplace(config);
   Job job = planned_job(flags, config);
   const Task task = job.task;
+  if (task.job == "ps" && job.roles.servers.empty()) {
+    log::warning(
+        "this server is told only of itself, so the plan takes it to be the only one; pass --ps "
+        "and --workers for the whole job");
+    job.roles.servers = {task};
+  }
   if (!job.roles.rank_of(task)) {  // Whose replica is shown.
     job.task = job.roles.is_open ? Task{"worker", 0} : job.roles.trainers.front();
   }

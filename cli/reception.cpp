@@ -89,6 +89,11 @@ void Reception::provide_secret(const RunDirectory& run) {
     std::remove(run.secret_file().c_str());
     return;
   }
+  if (is_url(run.path())) {
+    throw InputError(
+        "a job's secret is not kept in a store; make one with `easgd keygen`, and name it in "
+        "network.secret_file");
+  }
   const std::string path = run.secret_file();
   if (!file_exists(path)) write_secret(path);
   Secret::find(path);

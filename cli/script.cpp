@@ -14,8 +14,8 @@ namespace easgd::cli {
 namespace {
 
 void keep_only(config::Node& map, const std::map<std::string, std::string>& keys) {
-  std::erase_if(map.children, [&](const auto& child) {
-    return child->kind == config::Node::Kind::kScalar && !keys.contains(child->dotted_key());
+  map.remove_children([&](const config::Node& child) {
+    return child.kind == config::Node::Kind::kScalar && !keys.contains(child.dotted_key());
   });
   for (const auto& child : map.children) keep_only(*child, keys);
 }

@@ -1,11 +1,14 @@
 #include <fmt/format.h>
 
+#include <bit>
 #include <filesystem>
 #include <fstream>
 #include <numeric>
 
 #include "cli/commands.h"
 #include "cli/local_job.h"
+#include "easgd/base/folders.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
@@ -48,8 +51,9 @@ Changes split_images(const RecordSource& source, Dealer& dealer, const fs::path&
   source.each_record(source.files(Split::kTrain), [&](RecordReader& reader) {
     const fs::path own = folder / fmt::format("part-{}", dealer.next()) / reader.label();
     make_folder(own);
-    fs::copy_file(reader.place(), own / fmt::format("{}-{}", dealer.dealt(),
-                                                    fs::path(reader.place()).filename().string()));
+    const fs::path copy = own / fmt::format("{}-{}", dealer.dealt(), name_of(reader.place()));
+    if (!(std::ofstream(copy, std::ios::binary) << reader.record() << std::flush))
+      throw write_error(copy, errno);
     return true;
   });
   return {"train=part-{worker}"};
@@ -61,13 +65,15 @@ void deal_records(const RecordSource& source, Split split, Dealer& dealer,
   std::optional<std::string> header;
   for (const std::string& path : source.files(split)) {
     const auto reader = source.open(path);
+    if (!reader->advance()) continue;
     if (header && *header != reader->header())
       throw InputError(path + " has other columns than the files before it");
     header = reader->header();
     while (parts.size() < dealer.parts())
       parts.emplace_back(path_of(parts.size()), std::ios::binary) << *header;
-    while (reader->advance())
+    do {
       parts[dealer.next()] << at_record(*reader, [&] { return reader->record(); });
+    } while (reader->advance());
   }
   for (std::size_t part = 0; part < parts.size(); ++part) {
     if (!parts[part].flush())
@@ -76,9 +82,10 @@ void deal_records(const RecordSource& source, Split split, Dealer& dealer,
   }
 }
 
-Changes split_records(const RecordSource& source, bool is_csv, Dealer& dealer,
+Changes split_records(const RecordSource& source, const std::string& format, Dealer& dealer,
                       const fs::path& folder) {
-  const std::string extension = is_csv ? ".csv" : ".tfrecord";
+  const bool is_csv = format == "csv" || format == "tsv";
+  const std::string extension = "." + (is_csv ? "csv" : format);
   deal_records(source, Split::kTrain, dealer, [&](std::size_t part) {
     return folder / fmt::format("part-{}{}", part, extension);
   });
@@ -117,7 +124,16 @@ void write_arrays(const Dataset& data, bool labels_are_numbers,
 Changes split_arrays(worker::ConfiguredTraining& training, Options options, Dealer& dealer,
                      const fs::path& folder) {
   const bool labels_are_numbers = training.make_model()->classes() == 0;
-  const Dataset data = training.data().load(Split::kTrain);
+  const auto load = [&](Split split) {
+    Dataset loaded = training.data().load(split);
+    const LabelScale scale = LabelScale::read(options);
+    for (std::int32_t& label :
+         labels_are_numbers ? std::span(loaded.labels) : std::span<std::int32_t>())
+      label = std::bit_cast<std::int32_t>(
+          static_cast<float>(scale.restore(std::bit_cast<float>(label))));
+    return loaded;
+  };
+  const Dataset data = load(Split::kTrain);
   std::vector<std::vector<std::size_t>> rows(dealer.parts());
   for (std::size_t row = 0; row < data.size(); ++row) rows[dealer.next()].push_back(row);
   for (std::size_t part = 0; part < rows.size(); ++part) {
@@ -127,14 +143,14 @@ Changes split_arrays(worker::ConfiguredTraining& training, Options options, Deal
   Changes changes;
   for (const std::string& key : options.keys()) {
     const bool stays = std::set<std::string>{"class_names", "crop", "divide_by", "flip",
-                                             "normalize",   "pad",  "size"}
+                                             "normalize",   "pad",  "size",      "normalize_label"}
                            .contains(key);
     if (!stays) changes.push_back(key + "=null");
   }
   changes.insert(changes.end(), {"format=numpy", "train=part-{worker}-x.npy"});
   if (!options.has("divide_by")) changes.push_back(fmt::format("divide_by={}", 1 / data.scale));
   if (!training.data().has_eval()) return changes;
-  const Dataset eval = training.data().load(Split::kEval);
+  const Dataset eval = load(Split::kEval);
   std::vector<std::size_t> all(eval.size());
   std::iota(all.begin(), all.end(), 0);
   write_arrays(eval, labels_are_numbers, all, folder / "eval-x.npy", folder / "eval-y.npy");
@@ -168,6 +184,7 @@ ExitCode split_data(const Flags& flags) {
   flags.required("parts");
   const std::size_t parts = flags.integer("parts", 2, 4096).value();
   const fs::path folder = flags.required("output");
+  require_local(folder, "-o");
   std::error_code absent;
   if (fs::exists(folder, absent) && !(fs::is_directory(folder) && fs::is_empty(folder)))
     throw InputError(folder.string() + " is in use; name a new or an empty folder");
@@ -188,11 +205,10 @@ ExitCode split_data(const Flags& flags) {
   Options data = config.section("data");
   try {
     const RecordSource* records = training.data().records();
-    const Changes changes =
-        records == nullptr ? split_arrays(training, data, dealer, folder)
-        : records->has_one_record_a_file()
-            ? split_images(*records, dealer, folder)
-            : split_records(*records, !data.is("format", "tfrecord"), dealer, folder);
+    const Changes changes = records == nullptr ? split_arrays(training, data, dealer, folder)
+                            : records->has_one_record_a_file()
+                                ? split_images(*records, dealer, folder)
+                                : split_records(*records, data.text("format"), dealer, folder);
     write_configs(config, changes, dealer, folder);
   } catch (const std::exception&) {
     for (const auto& entry : fs::directory_iterator(folder, absent))

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/status_client.h"
+#include "easgd/base/folders.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/job/command_line.h"
@@ -31,7 +31,7 @@ struct Target {
 };
 
 Target find_target(const Flags& flags) {
-  const bool is_run = std::filesystem::is_directory(flags.operand());
+  const bool is_run = is_folder(flags.operand());
   Target target;
   if (is_run) target.run.emplace(flags.operand());
   if (is_run && !file_exists(target.run->config_file())) {

@@ -6,6 +6,7 @@
 #include "cli/local_cluster.h"
 #include "cli/script.h"
 #include "cli/supervisor.h"
+#include "easgd/base/folders.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
@@ -93,11 +94,11 @@ ExitCode launch(LocalCluster& cluster, const Flags& flags, const Job& job, const
   guest.is_welcome();
   const Verdict verdict =
       supervise(launches, {{cluster.first_server()}, job.secret()}, max_restarts(flags), console);
-  const auto summary = guest.is_welcome() ? read_summary(run.summary_file()) : std::nullopt;
   if (!verdict.failure.empty()) {
     console.complain(
         fmt::format("The job failed: {}. Its logs are in {}/logs.", verdict.failure, run.path()));
     try {
+      const store::Impatient impatient;
       if (guest.is_welcome())
         mark_summary_failed(run.summary_file(), verdict.failure, verdict.done);
     } catch (const Error& failure) {  // The job's own failure decides the exit code.
@@ -105,6 +106,7 @@ ExitCode launch(LocalCluster& cluster, const Flags& flags, const Job& job, const
     }
     return verdict.code;
   }
+  const auto summary = guest.is_welcome() ? read_summary(run.summary_file()) : std::nullopt;
   if (!summary && verdict.code == ExitCode::kFinished)
     throw Error(
         "the program ended without training: it has to make an easgd optimizer, and finish it");
@@ -121,8 +123,7 @@ ExitCode train_script(const Flags& flags) {
   const RunDirectory run = run_directory(job, script_name(flags.command()));
   {
     const auto claim = run.claim({.is_brief = true}, job.settings.network.lease);
-    std::remove(
-        run.servers_file().c_str());  // No worker of an earlier start can reach the new ports.
+    remove_tree(run.servers_file());  // No worker of an earlier start can reach the new ports.
     config::assign(given, "run_dir=" + config::json_text(run.path()));
     if (hides_score_lines(job)) config::assign(given, "metrics.print=false");
     write_file(run.launch_file(), {config::to_yaml(given.node())});

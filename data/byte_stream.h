@@ -3,11 +3,14 @@
 #include <memory>
 #include <string>
 
-struct gzFile_s;
+#include "easgd/base/random_file.h"
+
+struct z_stream_s;
 
 namespace easgd {
 
-/// A file read from start to end, gzipped or not. Every failure is an InputError that names it.
+/// A file read from start to end. Its content tells whether it is compressed, with gzip or zlib.
+/// Every failure is an InputError that names it, or a StoreFailure.
 class ByteStream {
  public:
   explicit ByteStream(std::string path);
@@ -19,9 +22,21 @@ class ByteStream {
   const std::string& path() const { return path_; }
 
  private:
+  /// Reads on in the file, after what is unread. False at its end.
+  bool refill();
+  /// Decompresses into `plain_`. False at the end.
+  bool inflate_more();
+
   std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  int trouble_ = 0;  ///< zlib's code.
+  std::unique_ptr<RandomFile> file_;
+  std::uint64_t offset_ = 0;
+  std::string stored_;
+  std::size_t stored_used_ = 0;
+  std::shared_ptr<z_stream_s> inflater_;  ///< Null for a plain file.
+  bool is_gzip_ = false;
+  bool is_between_streams_ = false;
+  std::string plain_;
+  std::size_t plain_used_ = 0;
 };
 
 }  // namespace easgd

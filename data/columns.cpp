@@ -32,31 +32,28 @@ bool is_among(std::string_view text, const Words& words) {
 
 void check_room(const Column& column, std::size_t index) {
   if (index < column.length) return;
-  throw InputError(fmt::format("{} has more than {} value{}; allow more with data.lists: {{{}: N}}",
-                               column.name, column.length, column.length == 1 ? "" : "s",
-                               column.name));
+  throw InputError(
+      fmt::format("{} has more than {} value{}; allow more with data.lists: {{{}: N}}{}",
+                  column.name, column.length, column.length == 1 ? "" : "s", column.name,
+                  column.length == 1 ? "" : ", or set data.long_lists to keep_first or keep_last"));
 }
 
 }  // namespace
 
 Columns::Columns(Options& data, bool may_be_found) {
-  std::set<std::string> keys;
+  std::set<std::string> names;
   for (const std::string key : {"numeric", "categorical"}) {
     for (const std::string& name : data.has(key) ? data.texts(key) : std::vector<std::string>()) {
-      if (!keys.insert(key_of(name)).second)
+      if (!names.insert(name).second)
         data.fail(key, fmt::format("{} is listed twice", in_quotes(name)));
+      inputs_.add(name, columns_.size());
       columns_.push_back({name, key == "categorical"});
     }
   }
   const bool waits = may_be_found && columns_.empty();
-  if (data.has("lists")) {
-    Options lists = data.section("lists");
-    for (const std::string& name : lists.keys()) {
-      const std::size_t length = lists.integer(name, {1, 1 << 20});
-      if (!waits) named(lists, name, name).length = length;
-      if (length > 1) list_keys_.insert(key_of(name));
-    }
-  }
+  read_lists(data, waits);
+  has_category_format_1_ =
+      !data.has("category_format") || data.integer("category_format", {1, 2}) == 1;
   for (const std::string& name : data.has("log") ? data.texts("log") : std::vector<std::string>()) {
     if (waits) break;
     Column& column = named(data, "log", name);
@@ -87,10 +84,27 @@ Columns::Columns(Options& data, bool may_be_found) {
   }
 }
 
+void Columns::read_lists(Options& data, bool waits) {
+  const std::string rule = data.has("long_lists")
+                               ? data.choice("long_lists", {"error", "keep_first", "keep_last"})
+                               : "error";
+  if (!data.has("lists")) return;
+  Options lists = data.section("lists");
+  for (const std::string& name : lists.keys()) {
+    const std::size_t length = lists_.emplace_back(name, lists.integer(name, {1, 1 << 20})).second;
+    if (waits) continue;
+    Column& column = named(lists, name, name);
+    column.length = length;
+    if (rule != "error")
+      column.overflow =
+          rule == "keep_last" ? Column::Overflow::kKeepLast : Column::Overflow::kKeepFirst;
+  }
+}
+
 void Columns::read_roles(Options& data, bool waits) {
   const auto add = [&](const Column& column) {
     if (column.role != Role::kBucketized && column.role != Role::kGroup)
-      aside_keys_.insert(key_of(column.name));
+      set_aside_.push_back(column.name);
     if (!waits) columns_.push_back(column);
   };
   const auto each_key = [&](const char* key, const auto& visit) {
@@ -104,7 +118,8 @@ void Columns::read_roles(Options& data, bool waits) {
     add({.name = section.text(name),
          .length = ids.length,
          .role = Role::kIdWeights,
-         .weighted = ids.name});
+         .weighted = ids.name,
+         .overflow = ids.overflow});
   });
   each_key("bucketize", [&](Options& section, const std::string& name) {
     const std::vector<double> boundaries = section.numbers(name, {});
@@ -125,13 +140,13 @@ void Columns::read_roles(Options& data, bool waits) {
 void Columns::check_labels(Options& data) const {
   std::set<std::string> inputs;
   for (const Column& column : columns_) {
-    if (!column.goes_with_label()) inputs.insert(key_of(column.name));
+    if (!column.goes_with_label()) inputs.insert(column.name);
   }
-  if (data.has("label") && inputs.contains(key_of(data.text("label"))))
+  if (data.has("label") && inputs.contains(data.text("label")))
     data.fail("label", "is also listed as an input, which would give the answer away");
   for (const Column& column : columns_) {
     if ((column.role == Role::kBinaryLabel || column.role == Role::kNumberLabel) &&
-        inputs.contains(key_of(column.name))) {
+        inputs.contains(column.name)) {
       data.fail("", fmt::format("{} is a label and also an input, which would give the answer away",
                                 in_quotes(column.name)));
     }
@@ -139,10 +154,18 @@ void Columns::check_labels(Options& data) const {
 }
 
 Column& Columns::named(Options& options, std::string_view key, const std::string& name) {
-  for (Column& column : columns_) {
-    if (key_of(column.name) == key_of(name)) return column;
-  }
+  if (const auto place = inputs_.find(name)) return columns_[*place];
   options.fail(key, in_quotes(name) + " is in neither data.numeric nor data.categorical");
+}
+
+std::vector<NameMatcher::Wanted> Columns::wanted(bool with_label) const {
+  std::vector<NameMatcher::Wanted> names;
+  for (const Column& column : columns_) {
+    const bool is_label = column.role == Role::kBinaryLabel || column.role == Role::kNumberLabel;
+    if (with_label || !column.goes_with_label())
+      names.push_back({column.name, column.role != Role::kInput && !is_label});
+  }
+  return names;
 }
 
 std::string Columns::features_json() const {
@@ -198,42 +221,41 @@ void Columns::put_number(const Column& column, std::size_t index, double value,
 
 void Columns::put_category(const Column& column, std::size_t index, std::string_view text,
                            float* sample) const {
-  check_room(column, index);
   text = without_zero_fraction(text);
+  const bool is_own_spelling = !has_category_format_1_ && has_leading_zero(text);
+  auto number = is_own_spelling ? std::nullopt : parse_integer(text);
+  if (!number && !has_category_format_1_) number = whole_number_with_exponent(text);
   const bool is_wide = id_floats_ == kFloatsAWideId;
-  const auto number = parse_integer(text);
-  std::uint64_t id = number.value_or(0);
-  bool is_own_id = number && (is_wide || id < kIdLimit);
-  if (is_wide && !number) {  // It may be beyond int64.
-    const auto [end, failure] = std::from_chars(text.begin(), text.end(), id);
-    is_own_id = end == text.end() && failure == std::errc();
-  }
+  if (number && (is_wide || static_cast<std::uint64_t>(*number) < kIdLimit))
+    return put_whole_category(column, index, *number, sample);
+  check_room(column, index);
+  std::uint64_t id = 0;  // It may be beyond int64.
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), id);
+  const bool is_own_id = is_wide && !is_own_spelling && end == text.end() && failure == std::errc();
   // Two floats keep only the low 48 bits.
   float* at = sample + column.offset + index * id_floats_;
   store_id(is_own_id ? id : XXH64(text.data(), text.size(), 0), at, id_floats_);
-  if (is_own_id && id >= kIdLimit) *at += number.value_or(0) < 0 ? kMarkOfNegative : kMarkOfLarge;
+  if (is_own_id) *at += kMarkOfLarge;
 }
 
-std::string_view Columns::without_spaces(std::string_view text) {
-  const auto is_plain = [](unsigned char letter) { return letter > ' ' && letter < 128; };
-  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : {" ", "\t", "\u00a0"}) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
+void Columns::put_whole_category(const Column& column, std::size_t index, std::int64_t number,
+                                 float* sample) const {
+  const auto id = static_cast<std::uint64_t>(number);
+  if (id >= kIdLimit && id_floats_ != kFloatsAWideId)
+    return put_category(column, index, std::to_string(number), sample);
+  check_room(column, index);
+  float* at = sample + column.offset + index * id_floats_;
+  store_id(id, at, id_floats_);
+  if (id >= kIdLimit) *at += number < 0 ? kMarkOfNegative : kMarkOfLarge;
 }
 
-std::string Columns::key_of(std::string_view name) {
-  std::string key;
-  for (const char letter : lower_case(without_spaces(name))) {
-    const bool is_gap = std::string_view(" _-\t\r\n").find(letter) != std::string_view::npos;
-    if (!is_gap || !key.ends_with('_')) key += is_gap ? '_' : letter;
-  }
-  return key;
+void Columns::put_text(const Column& column, std::size_t index, std::string_view text,
+                       float* sample) const {
+  if (column.categorical) return put_category(column, index, text, sample);
+  const auto number = parse_number(text);
+  if (!number)
+    throw InputError(fmt::format("{} is {}, which is not a number", column.name, in_quotes(text)));
+  put_number(column, index, *number, sample);
 }
 
 }  // namespace easgd

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "data/ids.h"
+#include "data/names.h"
 #include "easgd/options.h"
 
 namespace easgd {
@@ -31,9 +31,17 @@ struct Column {
   Role role = Role::kInput;
   std::vector<double> boundaries;  ///< Of the buckets.
   std::string weighted;            ///< The column whose ids it weighs.
+  /// What becomes of a list that is too long.
+  enum class Overflow { kError, kKeepFirst, kKeepLast } overflow = Overflow::kError;
 
   bool holds_ids() const { return categorical || role == Role::kBucketized; }
   bool goes_with_label() const { return role >= Role::kBinaryLabel; }
+  /// Of a list of so many values, the first that is kept and the one after the last.
+  std::pair<std::size_t, std::size_t> kept_of(std::size_t count) const {
+    if (count <= length || overflow == Overflow::kError) return {0, count};
+    return overflow == Overflow::kKeepLast ? std::pair(count - length, count)
+                                           : std::pair(std::size_t{0}, length);
+  }
 };
 
 /// How a record of named columns becomes a sample: the numeric columns, with NaN for a missing
@@ -41,7 +49,7 @@ struct Column {
 /// InputError, to which the caller adds the place.
 class Columns {
  public:
-  /// Reads the keys that name columns, and `id_bits`, `list_separator` and `missing`. If no input
+  /// Reads the keys that name columns, and those on how to read their values. If no input
   /// is listed and they `may_be_found`, names are checked only when it is made again with those.
   explicit Columns(Options& data, bool may_be_found = false);
 
@@ -51,43 +59,64 @@ class Columns {
   /// For `model.features`.
   std::string features_json() const;
 
-  bool is_list(std::string_view name) const { return list_keys_.contains(key_of(name)); }
-  /// Whether it holds weights or another label, which must not be taken for an input.
-  bool is_set_aside(std::string_view name) const { return aside_keys_.contains(key_of(name)); }
+  /// Those to look for in a file, in the order of `all`.
+  std::vector<NameMatcher::Wanted> wanted(bool with_label) const;
+  /// Those that hold weights or other labels, which must not be taken for inputs.
+  const std::vector<std::string>& set_aside() const { return set_aside_; }
+  /// Those that `lists` names, with their lengths.
+  const std::vector<std::pair<std::string, std::size_t>>& lists() const { return lists_; }
+  const std::string& separator() const { return separator_; }
   bool is_missing(std::string_view text) const;
+  /// Whether `missing` may name a number, such as -999.
+  bool has_own_missing() const { return missing_.has_value(); }
   /// Makes every value missing.
   void clear(float* sample) const;
   void put_number(const Column& column, std::size_t index, double value, float* sample) const;
   void put_category(const Column& column, std::size_t index, std::string_view text,
                     float* sample) const;
+  /// As `put_category` with its digits.
+  void put_whole_category(const Column& column, std::size_t index, std::int64_t number,
+                          float* sample) const;
+  /// Either of those for a text that is not missing, with numbers as programs write them.
+  void put_text(const Column& column, std::size_t index, std::string_view text,
+                float* sample) const;
 
-  /// Calls visit(index, text) for each value in a cell that is not missing.
+  /// Calls visit(index, text) for each value in a cell that is kept and not missing.
   template <class Visit>
   void each_value(const Column& column, std::string_view cell, const Visit& visit) const {
-    for (std::size_t index = 0; !cell.empty(); ++index) {
-      const std::size_t end = column.length > 1 ? cell.find(separator_) : std::string_view::npos;
-      const std::string_view value = without_spaces(cell.substr(0, end));
-      if (!is_missing(value)) visit(index, value);
-      cell.remove_prefix(end == std::string_view::npos ? cell.size() : end + separator_.size());
+    const bool is_cut = column.overflow != Column::Overflow::kError;
+    const auto next = [&](std::string_view& rest) {
+      const std::size_t end =
+          column.length > 1 || is_cut ? rest.find(separator_) : std::string_view::npos;
+      const std::string_view value = rest.substr(0, end);
+      rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + separator_.size());
+      return value;
+    };
+    std::size_t count = is_cut ? 0 : SIZE_MAX;
+    for (std::string_view rest = cell; is_cut && !rest.empty(); next(rest)) ++count;
+    const auto [first, end] = column.kept_of(count);
+    for (std::size_t index = 0; index < end && !cell.empty(); ++index) {
+      const std::string_view value = without_spaces(next(cell));
+      if (index >= first && !is_missing(value)) visit(index - first, value);
     }
   }
 
   /// By the default of `missing`.
   static bool is_usually_missing(std::string_view text);
-  static std::string_view without_spaces(std::string_view text);
-  /// Names that differ only in letter case, or in spaces, dashes and underscores, have one key.
-  static std::string key_of(std::string_view name);
 
  private:
   Column& named(Options& options, std::string_view key, const std::string& name);
+  void read_lists(Options& data, bool waits);
   void read_roles(Options& data, bool waits);
   void check_labels(Options& data) const;
 
   std::vector<Column> columns_;
-  std::set<std::string> aside_keys_;
+  NameIndex inputs_;
+  std::vector<std::string> set_aside_;
+  bool has_category_format_1_ = true;
   std::size_t id_floats_ = kFloatsAnId;
   std::vector<float> missing_sample_;
-  std::set<std::string> list_keys_;
+  std::vector<std::pair<std::string, std::size_t>> lists_;
   std::size_t sample_size_ = 0;
   std::size_t numbers_ = 0;
   std::string separator_ = "|";

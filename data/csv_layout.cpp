@@ -19,19 +19,23 @@ using Row = std::vector<std::string>;
 
 /// The top of a file, as one delimiter cuts it.
 struct Top {
-  char delimiter;
+  std::string delimiter;
   std::vector<Row> rows;
   std::vector<std::string> places;
   std::optional<InputError> failure;  ///< That cut it short.
 };
 
-Top read_top(const std::string& path, const CsvSettings& settings, char delimiter) {
+Top read_top(const std::string& path, const CsvSettings& settings, const std::string& delimiter) {
   constexpr std::size_t kRows = 30;
+  constexpr std::size_t kMostBytes = std::size_t{16} << 20U;
   Top top{delimiter};
   CsvRows rows(path, settings.encoding, delimiter, settings.skip_rows);
   try {
-    while (top.rows.size() < kRows && rows.advance()) {
-      top.rows.emplace_back(rows.cells().begin(), rows.cells().end());
+    for (std::size_t bytes = 0; top.rows.size() < kRows && bytes < kMostBytes && rows.advance();) {
+      Row& row = top.rows.emplace_back(rows.cells().begin(), rows.cells().end());
+      if (delimiter == CsvRows::kBlanks && row.size() > 1 && row.front() == "#")
+        row.erase(row.begin());  // As NumPy starts a header.
+      for (const std::string& cell : row) bytes += sizeof cell + cell.size();
       top.places.push_back(rows.place());
     }
   } catch (const InputError& failure) {
@@ -64,10 +68,9 @@ bool is_title(const Row& row, std::size_t width) {
 
 std::vector<std::string> lacking(const Row& row, const std::vector<std::string>& wanted) {
   std::set<std::string> keys;
-  for (const std::string& cell : row) keys.insert(Columns::key_of(cell));
+  for (const std::string& cell : row) keys.insert(name_key(cell));
   std::vector<std::string> absent = wanted;
-  std::erase_if(absent,
-                [&](const std::string& name) { return keys.contains(Columns::key_of(name)); });
+  std::erase_if(absent, [&](const std::string& name) { return keys.contains(name_key(name)); });
   return absent;
 }
 
@@ -109,7 +112,8 @@ CsvLayout without_header(const Top& top, const CsvSettings& settings,
   while (settings.names.empty() && layout.names.size() < width)
     layout.names.push_back(std::to_string(layout.names.size() + 1));
   // Rows to predict need not have the label.
-  const auto label = layout.find(settings.label);
+  const auto label =
+      settings.label.empty() ? std::nullopt : find_name(settings.label, layout.names);
   if (label && width + 1 == layout.names.size() &&
       std::count(wanted.begin(), wanted.end(), settings.label) == 0)
     layout.names.erase(layout.names.begin() + static_cast<std::ptrdiff_t>(*label));
@@ -133,31 +137,41 @@ CsvLayout without_header(const Top& top, const CsvSettings& settings,
                       : "If the file has no header, name all its columns in data.columns"));
 }
 
-}  // namespace
-
-std::optional<std::size_t> CsvLayout::find(const std::string& name) const {
-  const std::string key = Columns::key_of(name);
-  for (std::size_t index = 0; index < names.size(); ++index) {
-    if (Columns::key_of(names[index]) == key) return index;
-  }
-  return std::nullopt;
-}
-
-CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
-                      const std::vector<std::string>& wanted) {
+/// The likeliest is first.
+std::vector<Top> read_tops(const std::string& path, const CsvSettings& settings,
+                           const std::vector<std::string>& delimiters, std::size_t wanted) {
   std::vector<Top> tops;
-  for (const char delimiter : settings.delimiters)
+  for (const std::string& delimiter : delimiters)
     tops.push_back(read_top(path, settings, delimiter));
   // Decimal commas make a row as wide, so among those that cut every row a comma comes last.
   const auto merit = [&](const Top& top) {
     const std::size_t width = usual_width(top);
     const auto even_rows = std::count_if(top.rows.begin(), top.rows.end(),
                                          [&](const Row& row) { return row.size() == width; });
-    return std::tuple(width > 1 && width + 1 >= wanted.size(), width == settings.names.size(),
-                      even_rows, top.delimiter == ',' ? width : 2 * width);
+    return std::tuple(width > 1 && width + 1 >= wanted, width == settings.names.size(), even_rows,
+                      top.delimiter == "," ? width : 2 * width);
   };
   std::stable_sort(tops.begin(), tops.end(),
                    [&](const Top& a, const Top& b) { return merit(a) > merit(b); });
+  return tops;
+}
+
+}  // namespace
+
+CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
+                      const std::vector<std::string>& wanted, bool wants_others) {
+  const bool is_told = !settings.delimiter.empty();
+  std::vector<Top> tops = read_tops(
+      path, settings, is_told ? Row{settings.delimiter} : Row{",", ";", "\t", "|"}, wanted.size());
+  // These may as well be part of a cell, so they count only where too few columns are found.
+  for (const char* rare : {"::", CsvRows::kBlanks}) {
+    const std::size_t needed = wanted.size() + (wants_others ? 1 : 0);
+    const std::size_t width = usual_width(tops.front());
+    if (is_told || width >= needed) continue;
+    if (Top top = read_top(path, settings, rare);
+        usual_width(top) >= needed && (width == 1 || rare[0] == ':'))
+      tops.insert(tops.begin(), std::move(top));
+  }
   const bool by_position =
       settings.names.empty() && std::all_of(wanted.begin(), wanted.end(), parse_integer);
 
@@ -169,7 +183,7 @@ CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
   const Top& likeliest = tops.front();
   if (!layout) {
     if (likeliest.failure) throw InputError(*likeliest.failure);
-    if (likeliest.rows.empty()) throw InputError(path + " has no samples");
+    if (likeliest.rows.empty()) return {};
     layout = without_header(likeliest, settings, wanted);
     // A header with a name wrong must not pass for a row of data.
     const bool has_header =
@@ -177,13 +191,6 @@ CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
         2 * lacking(likeliest.rows[layout->rows_before_data], wanted).size() < wanted.size();
     if (has_header || !lacking(layout->names, wanted).empty())
       fail_for_header(likeliest, settings, wanted);
-  }
-  std::multiset<std::string> keys;
-  for (const std::string& name : layout->names) keys.insert(Columns::key_of(name));
-  for (const std::string& name : wanted) {
-    if (keys.count(Columns::key_of(name)) > 1)
-      throw InputError(
-          fmt::format("{} has two columns called {}; rename one", path, in_quotes(name)));
   }
   layout->rows_before_data += settings.skip_rows;
   return *layout;

@@ -9,7 +9,7 @@ namespace easgd {
 /// What a config says of its delimited files.
 struct CsvSettings {
   std::string encoding;
-  std::string delimiters = ",;\t|";  ///< Those that a file may use.
+  std::string delimiter;  ///< Empty if it is to be found.
   std::optional<char> decimal;
   std::size_t skip_rows = 0;
   std::vector<std::string> names;  ///< Of all columns, for a file without a header.
@@ -18,17 +18,14 @@ struct CsvSettings {
 
 /// Where one file has its rows and columns.
 struct CsvLayout {
-  char delimiter = ',';
+  std::string delimiter = ",";
   std::size_t rows_before_data = 0;  ///< Titles and the header, less any empty rows.
   std::vector<std::string> names;    ///< The header's, the config's, or else "1", "2" and so on.
-
-  /// Nothing if no column has this name.
-  std::optional<std::size_t> find(const std::string& name) const;
 };
 
-/// Looks at a file's first rows for a layout that has each of the `wanted` columns once. Throws
-/// InputError.
+/// Looks at a file's first rows for a layout that has the `wanted` columns. With `wants_others`,
+/// those are not all that is needed. A file with no rows has no names. Throws InputError.
 CsvLayout find_layout(const std::string& path, const CsvSettings& settings,
-                      const std::vector<std::string>& wanted);
+                      const std::vector<std::string>& wanted, bool wants_others = false);
 
 }  // namespace easgd

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 
-#include "data/columns.h"
+#include "data/names.h"
 #include "data/numbers.h"
 #include "easgd/error.h"
 
 namespace easgd {
 
-CsvRows::CsvRows(const std::string& path, const std::string& encoding, char delimiter,
+CsvRows::CsvRows(const std::string& path, const std::string& encoding, const std::string& delimiter,
                  std::size_t skipped)
-    : path_(path), bytes_(path), decoder_(path, encoding), delimiter_(delimiter) {
+    : path_(path),
+      bytes_(path),
+      decoder_(path, encoding),
+      delimiter_(delimiter == kBlanks ? " " : delimiter),
+      has_blanks_(delimiter == kBlanks) {
   if (peek() != kEnd && (unread_.starts_with("PK\3\4") || unread_.starts_with("\xd0\xcf\x11\xe0")))
     throw InputError(path + " is a workbook or an archive, and not text; save or unpack it as CSV");
   while (skipped > 0 && advance()) --skipped;
@@ -39,8 +43,8 @@ int CsvRows::take() {
 void CsvRows::keep(int letter) {
   if (letter == 0) {
     throw InputError(place() +
-                     ": there is a zero byte, so this is not text; if it is UTF-16 with no "
-                     "byte-order mark, set data.encoding: UTF-16LE");
+                     ": there is a zero byte, so this is not text; set data.format, or if it is "
+                     "UTF-16 with no byte-order mark, data.encoding: UTF-16LE");
   }
   if (row_.size() > kMaxRowBytes)
     throw InputError(place() + ": the row is over 4 MiB long; is a quote left open?");
@@ -54,18 +58,20 @@ void CsvRows::read_quoted() {
     keep(letter == '"' ? take() : letter);
   }
   // Two stray quotes would otherwise swallow the rows between them.
-  if (const int next = peek();
-      line_ != first_line && next != delimiter_ && next != kEnd && std::isspace(next) == 0)
+  if (const int next = peek(); line_ != first_line && next != (delimiter_.front() & 0xff) &&
+                               next != kEnd && std::isspace(next) == 0)
     throw InputError(place() + ": a quote is left open, and runs on into line " +
                      std::to_string(line_));
 }
 
 /// Most rows lie whole in the buffer, and have no quote.
 bool CsvRows::read_plain_row() {
+  if (delimiter_.size() > 1 || has_blanks_) return false;
+  const char delimiter = delimiter_.front();
   std::size_t end = 0;
   for (; end < unread_.size(); ++end) {
     const char letter = unread_[end];
-    if (letter == delimiter_) {
+    if (letter == delimiter) {
       ends_.push_back(end);
     } else if (letter <= '"' &&
                (letter == '\n' || letter == '\r' || letter == '"' || letter == 0)) {
@@ -89,20 +95,29 @@ void CsvRows::read_row() {
   row_line_ = line_;
   if (read_plain_row()) return;
   bool at_start = true;
+  std::size_t unquoted_from = 0;
   for (int letter = take(); letter != '\n' && letter != kEnd; letter = take()) {
-    if (letter == delimiter_) {
-      ends_.push_back(row_.size());
-      keep(letter);
-      at_start = true;
-    } else if (letter == '"' && at_start) {
+    const bool is_blank = letter == ' ' || letter == '\t';
+    if (letter == '"' && at_start) {
       read_quoted();
+      unquoted_from = row_.size();
       at_start = false;
-    } else {
-      keep(letter);
-      at_start = at_start && (letter == ' ' || letter == '\t');
+      continue;
     }
+    if (has_blanks_ && is_blank && at_start) continue;
+    keep(has_blanks_ && is_blank ? ' ' : letter);
+    at_start = at_start && is_blank;
+    if (!std::string_view(row_).substr(unquoted_from).ends_with(delimiter_)) continue;
+    end_cell(row_.size() - delimiter_.size());
+    unquoted_from = row_.size();
+    at_start = true;
   }
-  ends_.push_back(row_.size());
+  if (!has_blanks_ || !at_start) end_cell(row_.size());
+}
+
+void CsvRows::end_cell(std::size_t end) {
+  if (ends_.size() == kMaxCells) throw InputError(place() + ": the row has over 262,144 cells");
+  ends_.push_back(end);
 }
 
 bool CsvRows::advance() {
@@ -113,8 +128,8 @@ bool CsvRows::advance() {
     cells_.clear();
     std::size_t begin = 0;
     for (const std::size_t end : ends_) {
-      cells_.push_back(Columns::without_spaces(std::string_view(row_).substr(begin, end - begin)));
-      begin = end + 1;
+      cells_.push_back(without_spaces(std::string_view(row_).substr(begin, end - begin)));
+      begin = end + delimiter_.size();
     }
     if (std::any_of(cells_.begin(), cells_.end(), [](auto cell) { return !cell.empty(); }))
       return true;

@@ -15,9 +15,12 @@ namespace easgd {
 class CsvRows {
  public:
   static constexpr std::size_t kMaxRowBytes = std::size_t{4} << 20U;
+  static constexpr std::size_t kMaxCells = std::size_t{1} << 18U;
+  /// The delimiter that is any run of spaces and tabs.
+  static constexpr const char* kBlanks = "whitespace";
 
   /// It starts after the first `skipped` rows.
-  CsvRows(const std::string& path, const std::string& encoding, char delimiter,
+  CsvRows(const std::string& path, const std::string& encoding, const std::string& delimiter,
           std::size_t skipped = 0);
   CsvRows(const CsvRows&) = delete;
   CsvRows& operator=(const CsvRows&) = delete;
@@ -38,12 +41,14 @@ class CsvRows {
   bool read_plain_row();
   void read_row();
   void keep(int letter);
+  void end_cell(std::size_t end);
 
   std::string path_;
   ByteStream bytes_;
   TextDecoder decoder_;
   std::string text_;  ///< The part that `unread_` lies in.
-  char delimiter_;
+  std::string delimiter_;
+  bool has_blanks_;
   std::string_view unread_;
   std::size_t line_ = 1;
   std::size_t row_line_ = 1;

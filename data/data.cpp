@@ -6,6 +6,8 @@
 #include <bit>
 #include <numeric>
 
+#include "data/formats.h"
+#include "data/samples.h"
 #include "easgd/base/config_reading.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
@@ -14,28 +16,23 @@
 
 namespace easgd {
 
-std::string format_of(const std::string& path, bool has_columns) {
-  const std::string extension = extension_of(path);
-  const std::string name = lower_case(path.substr(path.rfind('/') + 1));
-  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-  if (extension == ".npz" || extension == ".npy") return "numpy";
-  if (extension == ".csv" || extension == ".tsv" || extension == ".txt" || extension == ".data")
-    return "csv";
-  if (has(".tfrec") || has(".record")) return "tfrecord";
-  if (extension == ".bin") return "cifar";
-  return has("idx") && has("ubyte")                                           ? "idx"
-         : has_columns && extension != ".png" && !extension.starts_with(".j") ? "csv"
-                                                                              : "images";
-}
-
 Data::Data(Options options, const DataRegistry& registry, const Shape& input, Labels::Kind labels,
-           std::size_t workers, bool is_strict)
-    : options_(std::move(options)), reading_{.labels = labels, .workers = workers} {
+           std::size_t workers, bool is_strict, DataUse use)
+    : options_(std::move(options)),
+      reading_{.labels = labels, .workers = workers, .kept = use.kept, .embedded = use.embedded},
+      use_(std::move(use)),
+      has_divisor_(options_.has("divide_by")),
+      has_normalization_(options_.has("normalize")) {
   const bool guesses = !options_.has("format") && options_.has("train");
   const std::vector<std::string> paths =
       guesses ? options_.paths("train") : std::vector<std::string>();
   std::optional<std::string> guess;
-  if (!paths.empty()) guess = format_of(paths.front(), options_.node().find("label") != nullptr);
+  if (!paths.empty()) {
+    guess = config::blame(options_, "train", [&] {
+      return guess_format(paths.front(), options_.node().find("label") != nullptr,
+                          *reading_.catalog);
+    });
+  }
   factory_ = registry.at(options_.choice("format", registry.names(), guess));
   source_ = make_source();
   for (const char* key :
@@ -53,10 +50,24 @@ Data::Data(Options options, const DataRegistry& registry, const Shape& input, La
       streams_ = config::or_words("auto", [&] { return options_.flag("stream", false); });
     if (options_.has("shuffle_buffer"))
       shuffle_buffer_ = options_.integer("shuffle_buffer", {1, 1e9});
+    if (options_.has("on_error") && options_.choice("on_error", {"fail", "skip"}) == "skip")
+      reading_.bad_rows =
+          std::make_shared<BadRows>(options_.number("max_bad_share", {0, 0.5}, 0.01));
+    options_.has("max_bad_share");
   }
   if (is_strict) options_.reject_unknown();
 
-  if (columns() != nullptr && columns()->all().empty()) settle_source();
+  source_ = make_source();
+  if (columns() != nullptr) {
+    settle_columns();
+  } else if (has_files && static_cast<FileSource&>(*source_).is_unsettled()) {
+    for (const char* key : {"features", "zero_based"}) {
+      if (use_.precedent) use_.precedent->lend(options_, key);
+    }
+    reading_.image_shape = input;
+    source_ = make_source();
+    settle_source();
+  }
   if (columns() != nullptr && columns()->numbers() < columns()->sample_size() &&
       records()->scale() != 1)
     options_.fail("divide_by", "goes only with columns of plain numbers; use `normalize`");
@@ -78,6 +89,23 @@ void Data::settle_source() {
   if (files == nullptr) return;
   config::blame(options_, "train", [&] { files->settle(options_); });
   source_ = make_source();
+}
+
+void Data::settle_columns() {
+  const std::optional<Precedent>& precedent = use_.precedent;
+  if (columns()->all().empty()) {
+    if (precedent && precedent->is_resumed()) precedent->lend_columns(options_, nullptr);
+    source_ = make_source();
+    settle_source();
+    if (precedent && !precedent->is_resumed()) precedent->lend_columns(options_, columns());
+  }
+  if (precedent) precedent->order_columns(options_);
+  source_ = make_source();
+  if (options_.has("category_format") ||
+      std::ranges::none_of(columns()->all(), &Column::categorical))
+    return;
+  config::assign(options_,
+                 fmt::format("category_format={}", precedent ? precedent->category_format() : 2));
 }
 
 Shape Data::find_stored_shape(const Shape& input) {
@@ -109,18 +137,6 @@ void Data::check_fits(const Shape& input) const {
       fmt::format(
           "its samples are {}, but the model takes {}; name matching data, or correct model.input",
           format_shape(sample_shape()), format_shape(input)));
-}
-
-void Data::survey() {
-  settle_source();
-  if (records() != nullptr && reading_.labels == Labels::Kind::kClasses &&
-      !options_.has("class_names")) {
-    config::blame(options_, "train", [&] { find_class_names(); });
-    source_ = make_source();
-  }
-  if (!preparation_->needs_statistics()) return;
-  measure_statistics();
-  preparation_.emplace(options_, reading_.image_shape, columns());
 }
 
 void Data::expect_classes(int classes) {
@@ -198,19 +214,31 @@ Dataset Data::load(DataSource& source, Split split) const {
 
 const std::vector<std::string>& Data::preprocessing_keys() {
   static const std::vector<std::string> keys{
-      "divide_by",   "normalize",    "size",           "crop",    "numeric",
-      "categorical", "lists",        "list_separator", "log",     "missing",
-      "columns",     "label",        "image",          "id_bits", "bucketize",
-      "id_weights",  "other_labels", "weight",         "group"};
+      "divide_by",       "normalize",       "size",           "crop",      "numeric",
+      "categorical",     "lists",           "list_separator", "log",       "missing",
+      "columns",         "label",           "image",          "id_bits",   "bucketize",
+      "id_weights",      "other_labels",    "weight",         "group",     "long_lists",
+      "category_format", "normalize_label", "features",       "zero_based"};
   return keys;
 }
 
-std::string Data::preprocessing_json() const {
+bool Data::needs_model_format_3() const {
+  const Options kept = Options::parse(preprocessing_json());
+  return std::ranges::any_of(std::array{"long_lists", "category_format", "normalize_label"},
+                             [&](const char* key) { return kept.node().find(key) != nullptr; });
+}
+
+std::string Data::preprocessing_json(std::string_view left_out) const {
   std::vector<std::string> entries;
   for (const std::string& key : preprocessing_keys()) {
     const config::Node* node = options_.node().find(key);
+    // These mean what their absence does.
     const bool is_set = node != nullptr && node->kind != config::Node::Kind::kNull &&
-                        (key != "normalize" || node->scalar != "none");
+                        key != left_out &&
+                        (!key.starts_with("normalize") || node->kind == config::Node::Kind::kMap ||
+                         node->scalar == "standard") &&
+                        (key != "category_format" || node->scalar != "1") &&
+                        (key != "long_lists" || node->scalar != "error");
     // A plug-in's keys of the same names mean what it likes.
     const bool is_ours = dynamic_cast<FileSource*>(source_.get()) != nullptr ||
                          key == "divide_by" || key == "normalize" || key == "size" || key == "crop";

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "data/feed.h"
+#include "data/precedent.h"
 #include "data/preparation.h"
 #include "data/records.h"
 
@@ -13,11 +15,20 @@ struct Batch {
   const float* inputs;
   const std::int32_t* labels;
   std::span<const std::string> places;  ///< For each row, of records that are read without labels.
+  std::span<const std::string> kept;    ///< For each such row, the text of each kept column.
 };
 
 /// Goes through a split once, in order, in batches of at most `batch_size`. It may be used on any
 /// thread.
 using Scan = std::function<void(int batch_size, const std::function<void(const Batch&)>& visit)>;
+
+/// What a `Data` is for, beyond its config.
+struct DataUse {
+  std::vector<std::string> kept;      ///< Columns that a scan gives as they are.
+  std::vector<std::string> embedded;  ///< Columns that the model reads as ids.
+  std::optional<Precedent> precedent;
+  bool has_first_weights = false;  ///< They come from a file, and so expect labels as they are.
+};
 
 /// A config's `data` section: from its files to the samples that a model takes. Every failure is an
 /// InputError.
@@ -27,7 +38,7 @@ class Data {
   /// `input` is the model's shape, if it has one. Files are read only for what the config leaves
   /// unsaid of a sample's shape. `workers` is 0 if their number is not known.
   Data(Options options, const DataRegistry& registry, const Shape& input, Labels::Kind labels,
-       std::size_t workers = 0, bool is_strict = true);
+       std::size_t workers = 0, bool is_strict = true, DataUse use = {});
 
   const Shape& sample_shape() const { return preparation_->shape(); }
   /// Columns of numbers alone also fit any shape of as many values, as pixels in a row do.
@@ -40,8 +51,9 @@ class Data {
   bool has_eval() const { return source_->has_eval(); }
 
   /// Writes into the config what it leaves to the training files, such as the class names and the
-  /// means. All below need it first.
-  void survey();
+  /// means. All below need it first. `classes` are the model's, if they are known.
+  void survey(int classes = 0);
+  LabelScale label_scale() const { return LabelScale::read(options_); }
   /// Checks the class names against the model, and from then on every label.
   void expect_classes(int classes);
   std::size_t train_samples();
@@ -58,6 +70,11 @@ class Data {
   /// It changes when the training files do, as far as their names and sizes tell, or when
   /// workers would order them otherwise under the same cut.
   std::uint64_t fingerprint() const;
+  /// Of their sizes and of some of their bytes, whatever their names. 0 if they are not all here.
+  std::uint64_t content_hash() const;
+  /// Under `on_error: skip`, it gives the bad rows of the training and of the evaluation files, as
+  /// far as this process has read them. It may be used on any thread. Otherwise it is empty.
+  std::function<std::array<std::uint64_t, 2>()> bad_row_counter();
   /// Under `by_worker`, the files of this one.
   std::string describe_files(std::size_t worker) const;
   /// Those on this host that `{worker}` gives to ranks past the job's last, and to no other.
@@ -73,7 +90,9 @@ class Data {
 
   /// The keys that a model file keeps, so that it reads new data as it did the old.
   static const std::vector<std::string>& preprocessing_keys();
-  std::string preprocessing_json() const;
+  std::string preprocessing_json(std::string_view left_out = {}) const;
+  /// Whether the releases that know only formats 1 and 2 of a model file would misread that.
+  bool needs_model_format_3() const;
 
  private:
   /// Records that would take more memory than this are streamed.
@@ -83,16 +102,26 @@ class Data {
   static const char* key_of(Split split) { return split == Split::kTrain ? "train" : "eval"; }
   std::unique_ptr<DataSource> make_source(std::optional<std::size_t> worker = {}) const;
   void settle_source();
+  void settle_columns();
   Shape find_stored_shape(const Shape& input);
   bool streams(DataSource& source, Split split) const;
   Dataset load(DataSource& source, Split split) const;
   // In survey.cpp.
-  void find_class_names();
-  void measure_statistics();
+  void settle_divisor();
+  void settle_class_names(int classes);
+  std::vector<std::string> find_class_names();
+  void settle_label_scale();
+  void settle_statistics();
+  Statistics measure_statistics();
+  /// Visits some training samples with their labels, scaled but not normalised, until it says no.
+  void sample(bool with_labels, const std::function<bool(const float*, std::int32_t)>& visit) const;
 
   mutable Options options_;
   DataFactory factory_;
   Reading reading_;
+  DataUse use_;
+  bool has_divisor_;  ///< In the config, as against by default.
+  bool has_normalization_;
   bool by_worker_ = false;
   std::optional<bool> streams_;  ///< Unset for `auto`.
   std::optional<std::size_t> shuffle_buffer_;
@@ -102,9 +131,5 @@ class Data {
   std::optional<Preparation> preparation_;
   int classes_ = 0;
 };
-
-/// The format that a path's name suggests. One that suggests none is of images, or CSV if
-/// the config names columns.
-std::string format_of(const std::string& path, bool has_columns);
 
 }  // namespace easgd

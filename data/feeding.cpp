@@ -2,13 +2,14 @@
 
 #include <xxhash.h>
 
-#include <filesystem>
 #include <set>
 
 #include "data/batches.h"
 #include "data/data.h"
 #include "data/stream.h"
 #include "easgd/base/config_reading.h"
+#include "easgd/base/file.h"
+#include "easgd/base/folders.h"
 #include "easgd/base/text.h"
 #include "easgd/variables/placement.h"
 
@@ -111,12 +112,14 @@ class Batcher {
 
   void flush() {
     if (!labels_.empty())
-      visit_({static_cast<int>(labels_.size()), inputs_.data(), labels_.data(), places_});
+      visit_({static_cast<int>(labels_.size()), inputs_.data(), labels_.data(), places_, kept});
     labels_.clear();
     places_.clear();
+    kept.clear();
   }
 
   std::vector<float> stored;
+  std::vector<std::string> kept;
 
  private:
   const Preparation& preparation_;
@@ -175,10 +178,28 @@ std::uint64_t Data::fingerprint() const {
   const std::vector<std::string> files = files_here(*source, Split::kTrain);
   if (files.empty()) return order;
   // Hosts may keep the same files in different places.
-  for (const std::filesystem::path path : files) {
-    std::error_code absent;
-    const std::string name = path.filename();
-    hash = XXH64(name.data(), name.size(), hash + std::filesystem::file_size(path, absent));
+  for (const std::string& path : files) {
+    const std::string name = name_of(path);
+    hash = XXH64(name.data(), name.size(), hash + reading_.catalog->size_of(path));
+  }
+  return hash;
+}
+
+std::uint64_t Data::content_hash() const {
+  constexpr std::size_t kMostFiles = 8;
+  constexpr std::size_t kBytes = 1 << 14;
+  if (dynamic_cast<const FileSource*>(source_.get()) == nullptr) return 0;
+  const std::vector<std::string> files = files_here(*source_, Split::kTrain);
+  std::uint64_t hash = 0;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const std::uint64_t size = reading_.catalog->size_of(files[i]);
+    hash = XXH64(&size, sizeof size, hash);
+    if (i % ((files.size() - 1) / kMostFiles + 1) != 0) continue;
+    const auto file = open_file(files[i]);
+    for (const std::uint64_t offset : {std::uint64_t{0}, size / 2, size - std::min(size, kBytes)}) {
+      std::string bytes(kBytes, 0);
+      hash = XXH64(bytes.data(), file->read(offset, bytes.data(), kBytes), hash);
+    }
   }
   return hash;
 }
@@ -230,6 +251,8 @@ std::unique_ptr<Feed> Data::feed(std::size_t rank, std::uint64_t seed,
 
 Scan Data::scan(Split split, bool keep) const {
   const std::shared_ptr<DataSource> source = make_source();
+  if (!reading_.kept.empty() && records() == nullptr)
+    throw InputError("--keep needs a format with named columns");
   if (!streams(*source, split) && (keep || records() == nullptr)) {
     return [data = std::make_shared<Dataset>(load(*source, split)), preparation = *preparation_](
                int batch_size, const auto& visit) {
@@ -243,13 +266,14 @@ Scan Data::scan(Split split, bool keep) const {
   }
   const auto records = std::static_pointer_cast<RecordSource>(source);
   const bool names_places = reading_.labels == Labels::Kind::kUnread;
-  return [records, names_places,
+  return [records, names_places, kept = reading_.kept.size(),
           paths = config::blame(options_, key_of(split), [&] { return records->files(split); }),
           preparation = *preparation_](int batch_size, const auto& visit) {
     Batcher batcher(preparation, batch_size, visit);
     records->each_record(paths, [&](RecordReader& reader) {
       const std::int32_t label = records->take(reader, batcher.stored.data());
       for (float& value : batcher.stored) value *= records->scale();
+      for (std::size_t i = 0; i < kept; ++i) batcher.kept.push_back(reader.kept(i));
       batcher.add(label, names_places ? reader.place() : "");
       return true;
     });

@@ -1,10 +1,8 @@
 #include "data/file_source.h"
 
 #include <fmt/format.h>
-#include <glob.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "data/samples.h"
 #include "easgd/base/file.h"
@@ -15,60 +13,49 @@ namespace {
 
 constexpr std::string_view kWorkerMark = "{worker}";
 
-/// With the folders that exist as they are written kept from being read as a pattern.
-std::string for_glob(const std::string& pattern) {
-  std::size_t literal = pattern.rfind('/');
-  while (literal != 0 && literal != std::string::npos && !file_exists(pattern.substr(0, literal)))
-    literal = pattern.rfind('/', literal - 1);
-  std::string escaped;
-  for (std::size_t at = 0; at < pattern.size(); ++at) {
-    if (at < literal && std::string_view("*?[\\").find(pattern[at]) != std::string_view::npos)
-      escaped += '\\';
-    escaped += pattern[at];
-  }
-  return escaped;
-}
-
-void add_matches(std::string pattern, const std::string& worker, std::vector<std::string>& paths) {
-  const bool is_marked = names_a_worker(pattern);
-  while (names_a_worker(pattern))
-    pattern.replace(pattern.find(kWorkerMark), kWorkerMark.size(), worker);
-  if (std::error_code absent; std::filesystem::is_other(pattern, absent))
-    throw InputError(pattern +
-                     " is a pipe or a device, but data is read more than once; save it as a file");
-  if (file_exists(pattern)) return paths.push_back(pattern);
-  glob_t found{};
-  ::glob(for_glob(pattern).c_str(), GLOB_NOSORT, nullptr, &found);
-  std::vector<std::string> matched(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  ::globfree(&found);
-  if (matched.empty()) {
-    const char* remedy =
-        pattern.starts_with("/usr/share/datasets/fashion-mnist/")
-            ? "install it with `apt-get install dataset-fashion-mnist`"
-        : is_marked
-            ? "a task that has only its own files needs data.samples, and data.class_names and "
-              "data.normalize written out, as `easgd split` does"
-            : "correct the path";
-    throw InputError(fmt::format("cannot open {}: {}; {}", pattern,
-                                 pattern.find_first_of("*?[") == std::string::npos
-                                     ? describe_errno(ENOENT)
-                                     : "no file matches",
-                                 remedy));
-  }
-  std::sort(matched.begin(), matched.end());
-  paths.insert(paths.end(), matched.begin(), matched.end());
-}
-
 }  // namespace
 
 bool names_a_worker(const std::string& pattern) {
   return pattern.find(kWorkerMark) != std::string::npos;
 }
 
-std::string extension_of(const std::string& path) {
-  std::filesystem::path name = lower_case(path);
-  if (name.extension() == ".gz") name.replace_extension();
-  return name.extension();
+std::string for_worker(std::string pattern, const std::string& worker) {
+  while (names_a_worker(pattern))
+    pattern.replace(pattern.find(kWorkerMark), kWorkerMark.size(), worker);
+  return pattern;
+}
+
+void FileSource::expand(const FileEntry& match, bool is_named,
+                        std::vector<std::string>& paths) const {
+  if (!is_named && is_marker(match.path)) return;
+  if (!match.is_folder) {
+    if (is_named || match.size > 0) paths.push_back(match.path);
+    return;
+  }
+  for (const FileEntry& part : reading_.catalog->parts_in(match.path)) paths.push_back(part.path);
+}
+
+void FileSource::add_matches(const std::string& marked, const std::string& worker,
+                             std::vector<std::string>& paths) const {
+  const std::string pattern = for_worker(marked, worker);
+  const std::vector<FileEntry> found = reading_.catalog->match(pattern);
+  const std::size_t before = paths.size();
+  for (const FileEntry& each : found) expand(each, each.path == pattern, paths);
+  if (paths.size() > before) return;
+  if (!found.empty())
+    throw InputError(pattern + " has no samples: it holds only empty files and markers, if any");
+  const char* remedy =
+      pattern.starts_with("/usr/share/datasets/fashion-mnist/")
+          ? "install it with `apt-get install dataset-fashion-mnist`"
+      : names_a_worker(marked)
+          ? "a task that has only its own files needs data.samples, and data.class_names and "
+            "data.normalize written out, as `easgd split` does"
+          : "correct the path";
+  throw InputError(fmt::format("cannot open {}: {}; {}", pattern,
+                               pattern.find_first_of("*?[") == std::string::npos
+                                   ? describe_errno(ENOENT)
+                                   : "no file matches",
+                               remedy));
 }
 
 FileSource::FileSource(Options& options, std::optional<double> divisor)
@@ -185,6 +172,8 @@ void ArraySource::read_label_paths(Options& options,
 }
 
 std::string ArraySource::labels_of(const std::string& path, Split split) const {
+  std::map<std::string, std::string>& paired = labels_by_samples_[split];
+  if (paired.contains(path)) return paired[path];
   const char* key = split == Split::kTrain ? "data.train_labels" : "data.eval_labels";
   const std::vector<std::string> samples = matches(split);
   const std::vector<std::string> labels =
@@ -193,7 +182,8 @@ std::string ArraySource::labels_of(const std::string& path, Split split) const {
     throw InputError(fmt::format("{} names {} files of labels for {} of samples; name one for each",
                                  key, labels.size(), samples.size()));
   }
-  return labels.at(std::find(samples.begin(), samples.end(), path) - samples.begin());
+  for (std::size_t i = 0; i < samples.size(); ++i) paired.emplace(samples[i], labels[i]);
+  return paired.at(path);
 }
 
 std::vector<std::int32_t> ArraySource::to_labels(const std::string& path,

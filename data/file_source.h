@@ -3,6 +3,8 @@
 #include <functional>
 #include <optional>
 
+#include "data/bad_rows.h"
+#include "data/catalog.h"
 #include "data/labels.h"
 #include "easgd/data.h"
 
@@ -14,10 +16,15 @@ struct Reading {
   Shape image_shape;                  ///< To decode images to; empty to keep the first one's.
   std::size_t workers = 0;            ///< 0 if that is not known.
   std::optional<std::size_t> worker;  ///< Set to train on only this worker's files.
+  std::vector<std::string> kept;      ///< Columns to give as they are, beside the sample.
+  std::vector<std::string> embedded;  ///< Columns that the model reads as ids.
+  std::shared_ptr<Catalog> catalog = std::make_shared<Catalog>();
+  std::shared_ptr<BadRows> bad_rows;  ///< Null if a bad record is an error.
 };
 
-/// A built-in source, whose `train` and `eval` are paths or globs, or lists of them. Its errors
-/// name the file. Making one reads the config alone; after that it may move to another thread.
+/// A built-in source, whose `train` and `eval` are files, folders or globs, or lists of them. Its
+/// errors name the file. Making one reads the config alone; after that it may move to another
+/// thread.
 class FileSource : public DataSource {
  public:
   void want(const Reading& reading);
@@ -29,6 +36,10 @@ class FileSource : public DataSource {
   virtual Shape sample_shape() = 0;
   /// Writes into the config those of its own keys that depend on the training files.
   virtual void settle(Options& /*data*/) {}
+  /// Whether it has to, before it can tell the shape.
+  virtual bool is_unsettled() const { return false; }
+  /// Whether its pixels may be stored as floats, and so be scaled already.
+  virtual bool may_hold_float_pixels() const { return false; }
 
   bool has_eval() const override { return !eval_.empty(); }
   const Labels& labels() const { return labels_; }
@@ -37,6 +48,8 @@ class FileSource : public DataSource {
  protected:
   FileSource(Options& options, std::optional<double> divisor);
 
+  /// Adds the files that one match stands for. It `is_named` if no glob found it.
+  virtual void expand(const FileEntry& match, bool is_named, std::vector<std::string>& paths) const;
   /// What the patterns match, before they are dealt out to workers.
   std::vector<std::string> matches(Split split) const {
     return matches(split == Split::kTrain ? train_ : eval_, split);
@@ -51,6 +64,10 @@ class FileSource : public DataSource {
   std::vector<std::string> train_;
   std::vector<std::string> eval_;
   float scale_ = 1;
+
+ private:
+  void add_matches(const std::string& marked, const std::string& worker,
+                   std::vector<std::string>& paths) const;
 };
 
 /// One whose files are each read whole.
@@ -77,11 +94,11 @@ class ArraySource : public FileSource {
  private:
   std::vector<std::string> train_labels_;
   std::vector<std::string> eval_labels_;
+  mutable std::map<Split, std::map<std::string, std::string>> labels_by_samples_;
 };
 
 /// Whether a pattern has the mark that stands for a worker's index.
 bool names_a_worker(const std::string& pattern);
-/// The last extension in lower case, such as ".csv", passing over ".gz".
-std::string extension_of(const std::string& path);
+std::string for_worker(std::string pattern, const std::string& worker);
 
 }  // namespace easgd

@@ -32,6 +32,10 @@ class IdxSource final : public ArraySource {
     read_label_paths(options, labels_beside);
   }
 
+  bool may_hold_float_pixels() const override {
+    return !IdxFile(files(Split::kTrain).front()).holds_bytes();
+  }
+
  private:
   Outline outline_of(const std::string& path) override {
     const IdxFile file(path);

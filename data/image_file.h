@@ -1,5 +1,6 @@
 #pragma once
-// PNG and JPEG. Every failure is an InputError, to which the caller adds the place.
+// Image files as a model takes them. Every failure is an InputError, to which the caller adds the
+// place.
 
 #include <string_view>
 
@@ -9,7 +10,9 @@ namespace easgd {
 
 inline constexpr std::size_t kMaxImageBytes = std::size_t{64} << 20U;
 
-bool is_png_or_jpeg(std::string_view bytes);
+/// By its first bytes. It may be of a kind that cannot be read.
+bool is_image(std::string_view bytes);
+bool has_image_extension(const std::string& path);
 
 /// [height, width, 1] for a grey image, and otherwise [height, width, 3].
 Shape image_shape(std::string_view bytes);

@@ -7,6 +7,7 @@
 
 #include "data/byte_stream.h"
 #include "data/file_source.h"
+#include "data/formats.h"
 #include "data/samples.h"
 #include "data/sources.h"
 #include "easgd/base/log.h"

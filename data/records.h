@@ -16,6 +16,10 @@ class RecordReader {
   virtual std::string label() = 0;
   /// Such as "clicks.csv:12".
   virtual std::string place() const = 0;
+  /// The text of one of `Reading::kept`.
+  virtual std::string kept(std::size_t /*index*/) {
+    throw InputError("--keep needs a format with named columns");
+  }
 
   /// A file of this format is the header, and then any of its records.
   virtual std::string header() { return {}; }
@@ -25,7 +29,8 @@ class RecordReader {
 /// A source that can be read a sample at a time, and whose labels are text.
 class RecordSource : public FileSource {
  public:
-  virtual std::unique_ptr<RecordReader> open(const std::string& path) const = 0;
+  /// Under `on_error: skip`, it gives only the sound records.
+  std::unique_ptr<RecordReader> open(const std::string& path) const;
   /// Null if its samples are images.
   virtual const Columns* columns() const { return nullptr; }
   /// Roughly what a split would take in memory.
@@ -45,6 +50,15 @@ class RecordSource : public FileSource {
 
  protected:
   using FileSource::FileSource;
+
+  virtual std::unique_ptr<RecordReader> make_reader(const std::string& path) const = 0;
+  /// Like `each_record`, with the format's own readers, and whatever the records hold.
+  void each_raw_record(const std::vector<std::string>& paths,
+                       const std::function<bool(RecordReader&)>& visit) const;
+  /// The columns that are read, in the sample's order; then the label, if it is; then the kept.
+  std::vector<NameMatcher::Wanted> wanted_names(const std::string& label) const;
+  /// Roughly what the files would take once they are decompressed.
+  double plain_bytes(Split split, bool are_packed) const;
 };
 
 /// Gives an InputError from `action` the reader's place.
@@ -52,6 +66,8 @@ template <class Action>
 auto at_record(const RecordReader& reader, const Action& action) {
   try {
     return action();
+  } catch (const DamagedFile&) {
+    throw;
   } catch (const InputError& failure) {
     throw InputError(reader.place() + ": " + failure.what());
   }

@@ -301,8 +301,11 @@ class WindowFeed final : public Feed {
 std::unique_ptr<Feed> make_stream(std::unique_ptr<RecordSource> source, const DataCut& own,
                                   std::stop_token stop) {
   std::vector<std::string> files = source->files(Split::kTrain);
-  if (source->has_one_record_a_file())
+  if (source->has_one_record_a_file()) {
+    std::erase_if(files, [&](const std::string& path) { return !source->open(path)->advance(); });
+    if (files.empty()) throw InputError("every training file is bad");
     return std::make_unique<FileFeed>(std::move(source), std::move(files), own.seed);
+  }
   return std::make_unique<WindowFeed>(std::move(source), std::move(files), own, std::move(stop));
 }
 

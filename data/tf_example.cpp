@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <protozero/pbf_reader.hpp>
 
-#include <algorithm>
-
 #include "easgd/error.h"
 
 namespace easgd {
@@ -64,40 +62,32 @@ std::string Feature::text(std::size_t index) const {
 }
 
 void Example::parse(std::string_view bytes) {
-  entries_.clear();
+  names_.clear();
+  values_.clear();
   each_part(bytes, [&](auto field, std::string_view features) {
     if (field != 1) return;
     each_part(features, [&](auto /*one*/, std::string_view entry) {
-      auto& made = entries_.emplace_back();
+      names_.emplace_back();
+      values_.emplace_back();
       each_part(entry, [&](auto part, std::string_view content) {
-        (part == 1 ? made.first : made.second) = content;
+        (part == 1 ? names_ : values_).back() = content;
       });
     });
   });
 }
 
-const Feature* Example::find(std::string_view name) {
-  const auto entry = std::find_if(entries_.rbegin(), entries_.rend(),
-                                  [&](const auto& each) { return each.first == name; });
-  if (entry == entries_.rend()) return nullptr;
+const Feature& Example::feature(std::size_t place) {
   const auto clear = [&] {
     found_.texts.clear();
     found_.floats.clear();
     found_.integers.clear();
   };
   clear();
-  each_part(entry->second, [&](auto kind, std::string_view list) {
+  each_part(values_[place], [&](auto kind, std::string_view list) {
     clear();
     read_list(kind, list, found_);
   });
-  return &found_;
-}
-
-std::vector<std::string> Example::names() const {
-  std::vector<std::string> all;
-  for (const auto& entry : entries_) all.emplace_back(entry.first);
-  std::sort(all.begin(), all.end());
-  return all;
+  return found_;
 }
 
 }  // namespace easgd

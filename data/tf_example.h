@@ -24,12 +24,14 @@ struct Feature {
 class Example {
  public:
   void parse(std::string_view bytes);
-  /// Null if it has no such feature. The result lasts until the next call.
-  const Feature* find(std::string_view name);
-  std::vector<std::string> names() const;
+  /// In the record's order.
+  const std::vector<std::string_view>& names() const { return names_; }
+  /// The result lasts until the next call.
+  const Feature& feature(std::size_t place);
 
  private:
-  std::vector<std::pair<std::string_view, std::string_view>> entries_;
+  std::vector<std::string_view> names_;
+  std::vector<std::string_view> values_;
   Feature found_;
 };
 

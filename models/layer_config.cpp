@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "data/ids.h"
+#include "data/names.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/config/node.h"
@@ -27,6 +29,13 @@ bool is_name_letter(unsigned char letter) {
 bool is_binary(Options& item) {
   return item.choice("loss", {"binary_cross_entropy", "squared_error"}, "binary_cross_entropy") !=
          "squared_error";
+}
+
+std::vector<Options> layers_of(Options& model) {
+  constexpr std::size_t kMostLayers = 4096;
+  std::vector<Options> layers = model.sections("layers");
+  if (layers.size() > kMostLayers) model.fail("layers", "a model has at most 4,096");
+  return layers;
 }
 
 std::vector<Options> other_outputs(Options& model) {
@@ -83,7 +92,9 @@ class Flows {
         continue;
       }
       flows_[name] = {0, {length}, 1, source};
-      if (categorical) unread_columns_.push_back(name);
+      column_index_.add(name, columns_.size());
+      columns_.push_back(name);
+      if (categorical) unread_columns_.insert(name);
       if (!categorical) numbers = offset;
     }
     if (numbers == 0) return;
@@ -97,11 +108,13 @@ class Flows {
     const char* key = layer.has("inputs") ? "inputs" : "input";
     if (!layer.has(key)) {
       if (!last_) layer.fail("", "the data has no numeric column; name this layer's `input`");
-      std::erase(unread_layers_, last_name_);
+      unread_layers_.erase(last_name_);
       return {*last_};
     }
     std::vector<Flow> inputs;
-    for (const std::string& name : layer.texts(key)) {
+    for (std::string name : layer.texts(key)) {
+      if (const auto column = flows_.contains(name) ? std::nullopt : column_index_.find(name))
+        name = columns_[*column];
       if (!flows_.contains(name)) {
         std::vector<std::string> names;
         for (const auto& entry : flows_) names.push_back(entry.first);
@@ -110,8 +123,8 @@ class Flows {
                             name, nearest(name, names)));
       }
       inputs.push_back(flows_[name]);
-      std::erase(unread_layers_, name);
-      std::erase(unread_columns_, name);
+      unread_layers_.erase(name);
+      unread_columns_.erase(name);
     }
     if (inputs.empty()) layer.fail(key, "is empty; name a layer or a column");
     return inputs;
@@ -120,7 +133,7 @@ class Flows {
   /// From here on, a layer that is named as a column hides it.
   void add(const std::string& name, const Flow& flow) {
     last_ = flows_[name] = flow;
-    unread_layers_.push_back(last_name_ = name);
+    unread_layers_.insert(last_name_ = name);
     layers_.push_back(name);
   }
 
@@ -134,7 +147,7 @@ class Flows {
     if (flows_[name].shape != Shape{1})
       item.fail("layer",
                 fmt::format("{} must give one number; end it with a dense layer of 1 unit", name));
-    std::erase(unread_layers_, name);
+    unread_layers_.erase(name);
     std::erase(layers_, name);
     return {flows_[name],
             {label, labels_[label], is_binary(item) ? LossKind::kBinary : LossKind::kSquared,
@@ -144,17 +157,17 @@ class Flows {
   /// That of the last layer which is no other output. Nothing else may be left unread.
   Flow output(Options& model) {
     if (layers_.empty()) model.fail("layers", "is empty; end with a dense layer");
-    std::erase(unread_layers_, layers_.back());
+    unread_layers_.erase(layers_.back());
     if (!unread_layers_.empty()) {
       model.fail("layers",
                  fmt::format("no layer reads {}; name it among another's `inputs`, or remove it",
-                             unread_layers_.front()));
+                             *unread_layers_.begin()));
     }
     if (!unread_columns_.empty()) {
       model.fail("layers",
                  fmt::format("no embedding reads these categorical columns: {}. Add one, or "
                              "list only the columns to use, in data.numeric and data.categorical",
-                             join(unread_columns_)));
+                             some_in_full({unread_columns_.begin(), unread_columns_.end()})));
     }
     return flows_.at(layers_.back());
   }
@@ -180,8 +193,10 @@ class Flows {
   std::vector<std::string> layers_;
   std::optional<Flow> last_;
   std::string last_name_;
-  std::vector<std::string> unread_layers_;
-  std::vector<std::string> unread_columns_;
+  std::vector<std::string> columns_;
+  NameIndex column_index_;
+  std::set<std::string> unread_layers_;
+  std::set<std::string> unread_columns_;
 };
 
 void check_output(Options& model, const Architecture& made, const Flow& output) {
@@ -229,8 +244,7 @@ void ask_of_data(Options& model, Options& data) {
     return layer.choice("type", LayerReader::types()).starts_with("embedding") &&
            !is_set("buckets") && !is_set("table");
   };
-  if (std::vector<Options> layers = model.sections("layers");
-      std::ranges::any_of(layers, has_exact_ids))
+  if (std::vector<Options> layers = layers_of(model); std::ranges::any_of(layers, has_exact_ids))
     config::assign(data, "id_bits=64");
   std::vector<std::string> labels;
   for (Options& item : other_outputs(model))
@@ -240,22 +254,32 @@ void ask_of_data(Options& model, Options& data) {
     config::assign(data, "other_labels=" + (labels.empty() ? "null" : "{" + join(labels) + "}"));
 }
 
+std::vector<std::string> embedded_columns(Options& model) {
+  std::vector<std::string> names;
+  for (Options& layer : layers_of(model)) {
+    if (!layer.choice("type", LayerReader::types()).starts_with("embedding")) continue;
+    const char* key = layer.has("inputs") ? "inputs" : "input";
+    for (const std::string& name : layer.has(key) ? layer.texts(key) : std::vector<std::string>())
+      names.push_back(name);
+  }
+  return names;
+}
+
 Architecture read_architecture(Options& model, const Shape& sample, VariableRegistry& variables) {
   Architecture made{{{.kind = LayerSpec::Kind::kSample, .output_size = element_count(sample)}},
                     read_loss(model)};
   Flows flows(model, sample, made.objective);
   LayerReader::Owners owners;
-  std::vector<std::string> names;
-  for (Options& layer : model.sections("layers")) {
+  std::set<std::string> names;
+  for (Options& layer : layers_of(model)) {
     const std::string type = layer.choice("type", LayerReader::types());
     const std::string name = layer.text("name", fmt::format("{}{}", type, names.size() + 1));
     if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_letter)) {
       layer.fail("name", "write it with letters, digits, and any of _ - . /");
     }
-    if (std::count(names.begin(), names.end(), name) > 0) {
+    if (!names.insert(name).second) {
       layer.fail("name", fmt::format("an earlier layer is also called \"{}\"; rename one", name));
     }
-    names.push_back(name);
     flows.add(name,
               LayerReader(layer, name, flows.inputs_of(layer), made, owners, variables).read(type));
     layer.reject_unknown();

@@ -68,6 +68,8 @@ Shape read_input(Options& model);
 kernels::LossKind read_loss(Options& model);
 /// Gives the `data` section the keys that follow from the layers. Throws InputError.
 void ask_of_data(Options& model, Options& data);
+/// The inputs of its embeddings, as the config spells them. Throws InputError.
+std::vector<std::string> embedded_columns(Options& model);
 
 /// Reads `model.layers` and what goes with them, and declares their variables. Throws InputError.
 Architecture read_architecture(Options& model, const Shape& sample, VariableRegistry& variables);

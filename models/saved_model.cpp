@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
+#include <mutex>
 
+#include "easgd/base/folders.h"
 #include "easgd/base/limits.h"
+#include "easgd/base/text.h"
+#include "easgd/storage/chain_rows.h"
 #include "easgd/storage/run_directory.h"
 #include "easgd/storage/safetensors.h"
 #include "easgd/storage/table_tensors.h"
@@ -18,8 +21,7 @@
 namespace easgd {
 
 std::string model_path(const std::string& path) {
-  std::error_code absent;
-  if (!std::filesystem::is_directory(path, absent)) return path;
+  if (!is_folder(path)) return path;
   std::string file = RunDirectory(path).model_file();
   if (file_exists(file)) return file;
   throw InputError(fmt::format(
@@ -27,44 +29,59 @@ std::string model_path(const std::string& path) {
 }
 
 SavedModel::SavedModel(const std::string& path, const Registries& registries, int threads)
-    : path_(model_path(path)), device_(kernels::cpu::make_device(threads)) {
+    : SavedModel(ModelFiles{{model_path(path)}}, registries, threads) {}
+
+SavedModel::SavedModel(const ModelFiles& files, const Registries& registries, int threads,
+                       const SavedModel* last)
+    : path_(files.weights.front()) {
+  const store::KeepDownloads downloads;
   Metadata metadata = read_metadata(path_);
   if (!metadata.contains("architecture") || !metadata.contains("easgd_format")) {
     throw InputError(path_ +
                      " holds weights but no architecture; only a model that was trained from a "
                      "config can be run");
   }
-  if (metadata["easgd_format"] != "1" && metadata["easgd_format"] != "2")
+  if (parse_integer(metadata["easgd_format"]).value_or(0) < 1)
     throw InputError(path_ + " is damaged: it names no format");
   preprocessing_ = metadata["preprocessing"];
-  Options architecture = Options::parse(metadata["architecture"], path_ + ", architecture");
+  Options reading = preprocessing();
+  label_scale_ = LabelScale::read(reading);
+  architecture_ = metadata["architecture"];
+  Options architecture = Options::parse(architecture_, path_ + ", architecture");
   const std::vector<std::string> types = registries.models.names();
   const std::string type = architecture.text("type", "layers");
   if (std::count(types.begin(), types.end(), type) == 0)
     throw InputError(
         fmt::format("{} is a model of the type \"{}\"; name the plug-in that has it", path_, type));
   input_ = read_input(architecture);
-  VariableRegistry variables;
-  model_ = registries.models.at(type)(architecture, input_, variables);
+  factory_ = registries.models.at(type);
+  const VariableRegistry variables = make_model(threads);
 
   auto* layers = dynamic_cast<DeviceModel*>(model_.get());
-  const std::size_t row_bytes =
-      sizeof(float) *
-      (element_count(input_) + (layers != nullptr ? layers->activations_per_row() : 0));
+  row_bytes_ = sizeof(float) *
+               (element_count(input_) + (layers != nullptr ? layers->activations_per_row() : 0));
   batch_size_ = static_cast<int>(
-      std::clamp<std::size_t>((std::size_t{256} << 20U) / row_bytes, 1, batch_size_));
+      std::clamp<std::size_t>((std::size_t{256} << 20U) / row_bytes_, 1, batch_size_));
   std::size_t weight_bytes = 0;
   for (const Variable& variable : variables.variables())
     weight_bytes += variable.size * sizeof(float);
-  if (weight_bytes > std::filesystem::file_size(path_) ||
-      row_bytes > std::min<std::uint64_t>(physical_memory_bytes() / 2, 1ULL << 32U))
+  std::uint64_t file_bytes = 0;
+  for (const std::string& path : files.weights) file_bytes += MappedFile(path).bytes().size();
+  if (weight_bytes > file_bytes ||
+      row_bytes_ > std::min<std::uint64_t>(physical_memory_bytes() / 2, 1ULL << 32U))
     throw InputError(path_ + " claims a larger model than it holds, or than this machine can run");
-  weights_.resize(variables.arena_size());
+  weights_ = std::make_shared<std::vector<float>>(variables.arena_size());
   if (layers != nullptr && !layers->server_tables().empty()) {
-    rows_ = std::make_unique<ModelRows>(path_, layers->server_tables());
+    if (files.rows.empty()) {
+      rows_ = std::make_shared<ModelRows>(path_, layers->server_tables());
+    } else {
+      rows_ = std::make_shared<ChainRows>(
+          files.rows, layers->server_tables(),
+          last != nullptr ? dynamic_cast<const ChainRows*>(last->rows_.get()) : nullptr);
+    }
     layers->read_rows_from(rows_.get());
   }
-  load_tensors(path_, variables.variables(), weights_.data());
+  load_tensors(files.weights, variables.variables(), weights_->data(), {});
 
   has_class_names_ = metadata.contains("class_names");
   if (has_class_names_)
@@ -74,6 +91,25 @@ SavedModel::SavedModel(const std::string& path, const Registries& registries, in
     class_names_.push_back(std::to_string(class_names_.size()));
   if (std::ssize(class_names_) != model_->classes())
     throw InputError(path_ + " is damaged: its class names do not match its outputs");
+}
+
+VariableRegistry SavedModel::make_model(int threads) {
+  static std::mutex mutex;  // A plug-in's factory need not expect two threads.
+  const std::lock_guard lock(mutex);
+  Options architecture = Options::parse(architecture_, path_ + ", architecture");
+  architecture.text("type", "layers");
+  VariableRegistry variables;
+  model_.reset();
+  device_ = kernels::cpu::make_device(threads);
+  model_ = factory_(architecture, input_, variables);
+  return variables;
+}
+
+std::unique_ptr<SavedModel> SavedModel::for_this_thread() const {
+  std::unique_ptr<SavedModel> own(new SavedModel(*this));
+  own->make_model(1);
+  if (rows_) dynamic_cast<DeviceModel&>(*own->model_).read_rows_from(rows_.get());
+  return own;
 }
 
 std::vector<std::string> SavedModel::other_labels() const {
@@ -87,38 +123,44 @@ Options SavedModel::preprocessing() const {
 }
 
 Evaluation SavedModel::evaluate(const Scan& scan) {
-  return easgd::evaluate(*device_, *model_, weights_.data(), scan, batch_size_);
+  return easgd::evaluate(*device_, *model_, weights_->data(), scan, batch_size_, label_scale_);
 }
 
-void SavedModel::predict(const Scan& scan,
-                         const std::function<void(const Prediction&, const std::string&)>& visit) {
+void SavedModel::predict(
+    const Scan& scan,
+    const std::function<void(const Batch&, const std::vector<Prediction>&)>& visit) {
   scan(batch_size_, [&](const Batch& batch) {
     const std::vector<Prediction> made = predict(batch);
-    for (std::size_t row = 0; row < made.size(); ++row)
-      visit(made[row], batch.places.empty() ? "" : batch.places[row]);
+    for (std::size_t row = 0; row < made.size(); ++row) {
+      if (made[row].fault != nullptr)
+        throw Error((batch.places.empty() ? "" : batch.places[row] + ": ") + made[row].fault,
+                    ExitCode::kBadInput);
+    }
+    visit(batch, made);
   });
 }
-
-Prediction SavedModel::predict(const float* sample) { return predict(Batch{1, sample}).front(); }
 
 std::vector<Prediction> SavedModel::predict(const Batch& batch) {
   const std::vector<std::int32_t> no_labels(batch.rows);
   Score unused;
   const std::vector<float> outputs = outputs_for(
-      *device_, *model_, weights_.data(), {batch.rows, batch.inputs, no_labels.data()}, unused);
-  if (!std::all_of(outputs.begin(), outputs.end(), [](float x) { return std::isfinite(x); })) {
-    throw InputError(
-        dynamic_cast<const DeviceModel*>(model_.get()) != nullptr
-            ? "the model's output is not finite; is an input far beyond what it was trained on?"
-            : "the model gave no finite outputs; a plug-in's has to fill in Pass::outputs");
-  }
+      *device_, *model_, weights_->data(), {batch.rows, batch.inputs, no_labels.data()}, unused);
+  const char* fault =
+      dynamic_cast<const DeviceModel*>(model_.get()) != nullptr
+          ? "the model's output is not finite; is an input far beyond what it was trained on?"
+          : "the model gave no finite outputs; a plug-in's has to fill in Pass::outputs";
   const std::vector<Objective::Output>& others = objective_of(*model_).others;
   const std::ptrdiff_t width = std::ssize(outputs) / batch.rows - std::ssize(others);
   std::vector<Prediction> made;
   for (auto row = outputs.begin(); std::ssize(made) < batch.rows; row += width) {
-    Prediction& own = made.emplace_back(Prediction{.value = *row});
+    Prediction& own =
+        made.emplace_back(Prediction{.value = static_cast<float>(label_scale_.restore(*row))});
+    if (!std::isfinite(own.value) ||
+        !std::all_of(row, row + width, [](float x) { return std::isfinite(x); }))
+      own.fault = fault;
     for (std::size_t i = 0; i < others.size(); ++i) {
       const double output = outputs[(width + i) * batch.rows + made.size() - 1];
+      if (!std::isfinite(output)) own.fault = fault;
       own.others.push_back(
           others[i].loss == kernels::LossKind::kBinary ? 1 / (1 + std::exp(-output)) : output);
     }

@@ -101,7 +101,7 @@ std::vector<float> outputs_for(kernels::Device& device, Model& model, const floa
 }
 
 Evaluation evaluate(kernels::Device& device, Model& model, const float* weights, const Scan& scan,
-                    int batch_size) {
+                    int batch_size, const LabelScale& scale) {
   const Objective& objective = objective_of(model);
   const std::size_t width = output_width(model);
   const bool has_numbers = loss_of(model) == LossKind::kSquared;
@@ -118,9 +118,10 @@ Evaluation evaluate(kernels::Device& device, Model& model, const float* weights,
                              ? load_id(sample + *objective.group_offset, objective.group_floats)
                              : std::nullopt;
       const std::int32_t label = batch.labels[row];
-      scores.front().add(&outputs[row * width],
-                         has_numbers ? std::bit_cast<float>(label) : static_cast<double>(label),
-                         weight, group);
+      const auto number = static_cast<float>(scale.restore(outputs[row * width]));
+      scores.front().add(has_numbers ? &number : &outputs[row * width],
+                         has_numbers ? scale.restore(std::bit_cast<float>(label)) : label, weight,
+                         group);
       for (std::size_t i = 0; i < objective.others.size(); ++i) {
         scores[i + 1].add(&outputs[(width + i) * rows + row],
                           sample[objective.others[i].label_offset], weight, group);
@@ -129,7 +130,8 @@ Evaluation evaluate(kernels::Device& device, Model& model, const float* weights,
   });
   Evaluation made = scores.front().result();
   if (!objective.weight_offset && objective.others.empty()) {  // A plug-in's loss is its own.
-    made.loss = own_score.loss_sum / static_cast<double>(made.samples);
+    made.loss = own_score.loss_sum / static_cast<double>(made.samples) *
+                (has_numbers ? scale.deviation * scale.deviation : 1);
     made.accuracy = own_score.correct / static_cast<double>(made.samples);
   }
   for (std::size_t i = 0; i < objective.others.size(); ++i)

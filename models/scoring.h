@@ -12,9 +12,9 @@ namespace easgd {
 std::vector<float> outputs_for(kernels::Device& device, Model& model, const float* weights,
                                const Batch& batch, Score& score);
 
-/// Scores weights on every sample once.
+/// Scores weights on every sample once, in the labels' own units.
 Evaluation evaluate(kernels::Device& device, Model& model, const float* weights, const Scan& scan,
-                    int batch_size);
+                    int batch_size, const LabelScale& scale = {});
 
 /// A sample of two classes, as a model has ranked it.
 struct Ranked {

@@ -30,6 +30,7 @@ Section: science
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${depends#shlibs:Depends=}
+Recommends: ca-certificates
 Suggests: dataset-fashion-mnist
 Description: elastic-averaging SGD over sharded parameter servers
  The programs easgd, easgd-ps and easgd-worker, the C++ library with its

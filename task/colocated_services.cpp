@@ -26,6 +26,15 @@ bool finds_a_dedicated_chief(const worker::Training& training) {
   return seen && seen->directive.dedicated_chief;
 }
 
+std::optional<FolderClaim::Holder> last_holder(const RunDirectory& run) {
+  try {
+    const store::Impatient impatient;
+    return FolderClaim::holder_of(run.path());
+  } catch (const StoreFailure&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 ColocatedServices::ColocatedServices(worker::Training& training, EndWatch end_watch,
@@ -116,7 +125,7 @@ std::optional<ExitCode> ColocatedServices::stand_by(const std::stop_token& aband
     }
     const bool looks =
         run_ && may_take_over_ && !stop_requested() && worker::Deputy::misses_chief(view);
-    const auto last = looks ? FolderClaim::holder_of(run_->path()) : std::nullopt;
+    const auto last = looks ? last_holder(*run_) : std::nullopt;
     if (deputy.takes_over(now, view, last)) take_over(last->term);
     if (chief_) break;
   }
@@ -132,7 +141,7 @@ void ColocatedServices::take_over(std::uint64_t term) {
     chief_.emplace(training_, std::move(claim), true);
   } catch (const Error& failure) {
     log::warning(std::string("this task cannot take the chief's place: ") + failure.what());
-    may_take_over_ = false;
+    may_take_over_ = dynamic_cast<const StoreFailure*>(&failure) != nullptr;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "easgd/base/appended_file.h"
 #include "easgd/base/host_arena.h"
 #include "easgd/base/log.h"
 #include "easgd/base/signals.h"
@@ -107,6 +108,7 @@ void EmbeddedWorker::step(std::span<const GradientRows> rows) {
 }
 
 ExitCode EmbeddedWorker::finish() {
+  const std::shared_ptr<void> flush(nullptr, [](void* /*unused*/) { AppendedFile::flush_all(); });
   if (!started_) running();  // A worker with no step to take still has to be counted.
   may_step_ = false;
   if (code_ || !services_) return code_.value_or(ExitCode::kFailed);

@@ -74,15 +74,16 @@ function(add_pytest name label file)
 endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
-              formats gpu_check guarantees installed launcher layers model_files page peers plan plugins
-              public_data resume run_script same_host schedulers secrets serve server_tables
+              formats gpu_check guarantees installed launcher layers limits model_files ordinary_files
+              page parquet peers plan plugins
+              public_data resume retraining run_script same_host schedulers secrets serve server_tables
               status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
-set_tests_properties(processes.fashion_mnist processes.page processes.peers processes.public_data
-                     PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(processes.fashion_mnist processes.page processes.parquet processes.peers
+                     processes.public_data                     PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
-foreach(suite click_models embedding_bag join python restart torch torch_streams)
+foreach(suite click_models embedding_bag join object_store python restart torch torch_streams)
   add_pytest(python.${suite} python processes/test_${suite}.py PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   if(NOT EASGD_PYTHON)
     set_tests_properties(python.${suite} PROPERTIES DISABLED ON)
@@ -90,10 +91,11 @@ foreach(suite click_models embedding_bag join python restart torch torch_streams
 endforeach()
 set_tests_properties(python.click_models python.embedding_bag python.restart python.torch
                      python.torch_streams PROPERTIES SKIP_REGULAR_EXPRESSION "could not import")
+set_tests_properties(python.object_store PROPERTIES SKIP_REGULAR_EXPRESSION "needs (Arrow|MinIO)")
 
 # The longest go first, so that none is left to run alone at the end.
 set_tests_properties(processes.faults processes.guarantees processes.stopping
-                     processes.server_tables PROPERTIES COST 100)
+                     processes.server_tables python.object_store PROPERTIES COST 100)
 
 if(EASGD_HAS_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_subdirectory(cuda)

@@ -8,7 +8,8 @@ set(protocol_sources
   easgd/sync/algorithm.cpp easgd/sync/codec.cpp easgd/sync/packed_changes.cpp
   easgd/sync/table_rows.cpp easgd/sync/transfer.cpp
   easgd/transport/connections.cpp easgd/transport/core_sharing.cpp
-  easgd/transport/emulated_link.cpp easgd/transport/frames.cpp easgd/transport/listener.cpp
+  easgd/transport/emulated_link.cpp easgd/transport/flood_guard.cpp easgd/transport/frames.cpp
+  easgd/transport/listener.cpp
   easgd/transport/local_socket.cpp easgd/transport/probe.cpp easgd/transport/shared_slots.cpp
   ps/budget.cpp ps/center.cpp ps/bootstrap.cpp ps/handshake.cpp ps/reply_log.cpp ps/membership.cpp
   ps/door.cpp ps/frozen_part.cpp
@@ -20,7 +21,7 @@ set(parser_sources
   easgd/cluster/tf_config.cpp easgd/storage/array_file.cpp easgd/storage/checkpoints.cpp
   easgd/storage/manifest.cpp easgd/storage/numpy_file.cpp easgd/storage/safetensors.cpp data/byte_stream.cpp
   data/columns.cpp data/csv_layout.cpp data/csv_rows.cpp
-  data/csv_source.cpp data/numbers.cpp data/numpy_source.cpp
+  data/csv_source.cpp data/libsvm_source.cpp data/names.cpp data/numbers.cpp data/numpy_source.cpp
   data/tf_example.cpp data/tfrecord_source.cpp test/fuzz/targets.cpp)
 set(row_sources
   easgd/storage/row_file.cpp ps/rows/change_log.cpp ps/rows/partition.cpp ps/rows/record_store.cpp

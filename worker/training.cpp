@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "easgd/base/folders.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/config/node.h"
@@ -15,7 +16,8 @@ namespace {
 
 bool is_same_data(const DataRecord& before, const DataRecord& now) {
   const auto [less, more] = std::minmax({before.coverage.length(0), now.coverage.length(0)});
-  return before.has_cut_of(now) && (less == more || more == kUnknownLength);
+  return before.has_cut_of(now) && (less == more || more == kUnknownLength) &&
+         (before.content == now.content || before.content == 0 || now.content == 0);
 }
 
 }  // namespace
@@ -112,7 +114,7 @@ std::vector<std::string> Training::warnings() const {
                       "which undoes every exchange, so workers learn nothing from each other; set "
                       "elastic.rho, or use adagrad");
     }
-    if (Options(job_.config).section("train").has("init_from"))
+    if (!warm_start_->path().empty() && !is_folder(warm_start_->path()))
       lines.push_back(cause + "so it discards most of train.init_from");
     if (pipeline().has_schedule())
       lines.push_back(cause + "so a schedule scales the weights themselves, and not their steps");
@@ -230,7 +232,7 @@ std::vector<std::string> Training::first_weights(float* arena) {
   std::vector<std::string> lines = warm_start_->apply(arena, extras(), server_tables_);
   Metadata theirs;
   try {
-    if (!warm_start_->path().empty()) theirs = read_metadata(warm_start_->path());
+    if (!warm_start_->path().empty()) theirs = peek_metadata(warm_start_->weights_file());
   } catch (const InputError&) {  // It is an .npz file.
   }
   Metadata own = metadata();
@@ -246,8 +248,9 @@ std::vector<std::string> Training::first_weights(float* arena) {
 
 Plan Training::plan(const Manifest& done) {
   const auto& steps = job_.settings.train.steps;
-  const std::uint64_t left =
-      steps ? *steps - std::min(*steps, done.work.steps) : protocol::kNoBudget;
+  const std::uint64_t taken =
+      done.work.steps - std::min(done.work.steps, done.data ? done.data->earlier_steps : 0);
+  const std::uint64_t left = steps ? *steps - std::min(*steps, taken) : protocol::kNoBudget;
   return {left, left, done.data.value_or(DataRecord())};
 }
 
@@ -276,6 +279,7 @@ Plan Training::plan_epochs(const Manifest& done, DataRecord data,
     const std::uint64_t passes = old.coverage.whole_passes(old.cut);
     const std::uint64_t kept =
         passes * std::reduce(old.coverage.lengths.begin(), old.coverage.lengths.end());
+    data.earlier_steps = old.earlier_steps;
     data.earlier_passes = old.earlier_passes + passes;
     data.earlier_samples = old.earlier_samples + kept;
     repeated = old.coverage.done.count() - kept;

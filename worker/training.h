@@ -31,6 +31,7 @@ struct Plan {
   DataRecord data;
   std::uint64_t missed_samples = 0;  ///< Of its epochs.
   std::string warning;
+  bool leaves_new_files = false;  ///< The budget was met on other files than the present ones.
 };
 
 /// What a job trains, as far as its trainers and its chief need to know. It belongs to one thread,
@@ -72,8 +73,7 @@ class Training {
   std::unique_ptr<tables::RowClient> connect_rows(std::uint32_t id,
                                                   std::function<bool()> is_abandoned = {}) const;
 
-  /// Empty if the first weights come from no file.
-  const std::string& warm_start_path() const { return warm_start_->path(); }
+  const WarmStart& warm_start() const { return *warm_start_; }
   /// Writes the first weights into a zeroed arena, and returns what a warm start left unmatched.
   std::vector<std::string> first_weights(float* arena);
   /// After what a checkpoint has done. Once it has been called, any thread may call it.
@@ -85,6 +85,8 @@ class Training {
   virtual std::string describe_own_data(std::size_t /*rank*/) const { return {}; }
   /// Training files that are named for ranks which the job lacks.
   virtual std::vector<std::string> unread_files() const { return {}; }
+  /// As `Summary` has them. Any thread may call it.
+  virtual std::optional<std::array<std::uint64_t, 2>> skipped_rows() const { return std::nullopt; }
   /// Empty if there is nothing to score on. The result may be used on another thread.
   virtual Scorer make_scorer() { return {}; }
   /// Those of a step on the CPU; 0 if it runs on a GPU.

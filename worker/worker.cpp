@@ -247,8 +247,13 @@ void Worker::complete_join(Turn& turn) {
                         : ""));
   }
   lease_.release({}, samples_behind());
-  const auto file = optimizer_file();
-  if (file && samples_behind() > 0) replica_.restore_state(*file);
+  std::optional<std::string> file = optimizer_file();
+  if (samples_behind() == 0) file.reset();
+  if (!std::exchange(has_first_state_, true) && samples_behind() == 0) {
+    file = training_.warm_start().optimizer_file(short_name(job_.task),
+                                                 job_.roles.rank_of(job_.task).value_or(0));
+  }
+  if (file) replica_.restore_state(*file);
 
   replica_.reset_measures();
   base_ = work;
@@ -386,7 +391,8 @@ void Worker::follow_schedule(const CenterView& view) {
   if (!directive.fixed_shares) exchanger_.shorten_periods(lease_.share_of_longest());
   exchanger_.set_job_step(directive.earlier.steps + job_step_);
   if (hooks_.rows != nullptr)
-    hooks_.rows->client().set_step(directive.earlier.steps + job_step_ + 1);
+    hooks_.rows->client().set_step(directive.row_step_offset + directive.earlier.steps + job_step_ +
+                                   1);
   const double budget = directive.budget_steps == protocol::kNoBudget
                             ? 0
                             : static_cast<double>(directive.earlier.steps + directive.budget_steps);

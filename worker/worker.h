@@ -138,6 +138,7 @@ class Worker {
   Instant entered_at_;
   Deadline deadline_;
   bool joined_ = false;
+  bool has_first_state_ = false;
   bool may_step_ = false;
   double rate_factor_ = 1;
   double progress_ = 0;

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 
 namespace easgd::cli {
@@ -44,13 +45,18 @@ Pods::Pods(const ManifestRequest& request, const Flags& flags)
                  .value_or("easgd:" + split(version_line(), ' ').back())),
       claim_(matching(flags, "claim", kDottedName, kNameRemedy).value_or(request.name)),
       secret_(matching(flags, "secret", kDottedName, kNameRemedy).value_or(request.name)),
+      environment_(matching(flags, "env-from", kDottedName, kNameRemedy)),
+      service_account_(matching(flags, "service-account", kDottedName, kNameRemedy)),
       mount_(
           matching(flags, "mount", "(/[A-Za-z0-9_-][A-Za-z0-9._-]*)+", "a folder such as /mnt/data")
               .value_or("/data")),
-      run_dir_((std::filesystem::path(mount_) / request.run_dir).lexically_normal()) {
+      run_dir_(
+          is_url(request.run_dir)
+              ? checked_url(request.run_dir)
+              : (std::filesystem::path(mount_) / request.run_dir).lexically_normal().string()) {
   if (matches(mount_, "/(tmp|etc|dev|usr|bin|lib|proc|sys|etc/easgd|dev/shm)"))
     throw InputError("the pods need " + mount_ + " for themselves; name another --mount");
-  if (!run_dir_.starts_with(mount_ + "/")) {
+  if (!is_url(run_dir_) && !run_dir_.starts_with(mount_ + "/")) {
     throw InputError(fmt::format(
         "the run directory {} is outside the volume at {}, so nothing would be kept; pass a "
         "relative --run-dir, or --mount",
@@ -82,12 +88,14 @@ Pods::Json Pods::pod(const std::string& role, const std::string& container,
                              {"fsGroup", kUser},
                              {"fsGroupChangePolicy", "OnRootMismatch"},
                              {"seccompProfile", {{"type", "RuntimeDefault"}}}};
+  if (service_account_) spec["serviceAccountName"] = *service_account_;
   Json& only = spec["containers"][0];
   only = {{"name", container},
           {"image", image},
           {"command", unexpanded(command)},
           {"workingDir", mount_}};
   only["env"].push_back({{"name", "HOME"}, {"value", "/tmp"}});
+  if (environment_) only["envFrom"].push_back({{"secretRef", {{"name", *environment_}}}});
   only["securityContext"] = {{"allowPrivilegeEscalation", false},
                              {"readOnlyRootFilesystem", true},
                              {"capabilities", {{"drop", Json::array({"ALL"})}}}};

@@ -43,6 +43,8 @@ class Pods {
   std::string image_;
   std::string claim_;
   std::string secret_;
+  std::optional<std::string> environment_;
+  std::optional<std::string> service_account_;
   std::string mount_;
   std::string run_dir_;
 };

@@ -9,6 +9,7 @@
 
 #include "cli/script.h"
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 #include "easgd/job/command_line.h"
@@ -22,16 +23,19 @@ constexpr std::size_t kServerOverheadBytes = std::size_t{160} << 20U;
 
 /// The targets that a flag is for, if not all.
 const std::map<std::string, std::string>& flag_targets() {
-  static const std::map<std::string, std::string> targets{{"image", "tfjob jobs katib serve"},
-                                                          {"namespace", "tfjob jobs katib serve"},
-                                                          {"claim", "tfjob jobs katib serve"},
-                                                          {"mount", "tfjob jobs katib serve"},
-                                                          {"secret", "tfjob jobs katib"},
-                                                          {"storage", "tfjob jobs katib"},
-                                                          {"tensorboard", "tfjob jobs katib"},
-                                                          {"evaluator", "tfjob jobs"},
-                                                          {"vary", "katib"},
-                                                          {"time", "slurm"}};
+  static const std::map<std::string, std::string> targets{
+      {"image", "tfjob jobs katib serve"},
+      {"namespace", "tfjob jobs katib serve"},
+      {"claim", "tfjob jobs katib serve"},
+      {"mount", "tfjob jobs katib serve"},
+      {"env-from", "tfjob jobs katib serve"},
+      {"service-account", "tfjob jobs katib serve"},
+      {"secret", "tfjob jobs katib"},
+      {"storage", "tfjob jobs katib"},
+      {"tensorboard", "tfjob jobs katib"},
+      {"evaluator", "tfjob jobs"},
+      {"vary", "katib"},
+      {"time", "slurm"}};
   return targets;
 }
 
@@ -65,6 +69,8 @@ std::string name_from(const std::string& file) {
 void check_model(const Job& planned, ManifestRequest& request) {
   Job job = planned;
   job.settings.placement.allow_soft_placement = true;  // The GPUs are elsewhere.
+  job.settings.run_dir.reset();
+  const store::Impatient impatient;
   try {
     worker::ConfiguredTraining training(job, Registries::built_in());
     training.count_ids(true);
@@ -79,6 +85,9 @@ void check_model(const Job& planned, ManifestRequest& request) {
         why.find("no file matches") == std::string::npos)
       throw;
     log::warning("the model, data and optimizer cannot be checked on this machine: " + why);
+  } catch (const StoreFailure& failure) {
+    log::warning(std::string("the model, data and optimizer cannot be checked on this machine: ") +
+                 failure.what());
   }
 }
 
@@ -122,6 +131,8 @@ std::vector<Flag> manifest_flags() {
        {"image", "NAME", "easgd:VERSION by default"},
        {"namespace", "NAME", "kubectl's own by default"},
        {"secret", "NAME", "The Secret whose key `secret` is the job's; NAME by default"},
+       {"env-from", "NAME", "A Secret with the pods' environment, such as a store's keys"},
+       {"service-account", "NAME", "The pods', such as one that may use a store"},
        {"claim", "NAME", "A volume claim that exists, in place of a new one"},
        {"storage", "SIZE", "Of the new claim; 10Gi by default"},
        {"mount", "DIR", "Where the volume is, and relative paths start; /data by default"},
@@ -157,7 +168,10 @@ ManifestRequest read_manifest_request(const Flags& flags) {
   const Job job =
       local_job({servers, flags.integer("workers", 1, kMaxTrainers)}, config, read_cluster(config));
   const Settings& settings = job.settings;
-  if (target == "slurm") request.run_dir = settings.run_dir.value_or(request.run_dir);
+  if (target == "slurm") {
+    request.run_dir = settings.run_dir.value_or(request.run_dir);
+    require_local(request.run_dir, "a Slurm script's run directory");
+  }
   request.servers = static_cast<int>(job.cluster.tasks("ps").size());
   request.workers = static_cast<int>(job.roles.trainers.size());
   request.cpus = flags.integer("cpus", 1, 1024).value_or(settings.train.threads.value_or(2));

@@ -8,6 +8,7 @@
 #include "cli/sweeping/report.h"
 #include "cli/sweeping/runner.h"
 #include "cli/sweeping/tables.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 
@@ -34,6 +35,7 @@ ExitCode sweep(const Flags& flags) {
       std::filesystem::path(flags.operands().empty() ? script_name(flags.command())
                                                      : flags.operand())
           .stem();
+  require_local(flags.text("run-dir").value_or(""), "a sweep's --run-dir");
   const std::string folder = flags.has("run-dir")
                                  ? absolute_path(flags.required("run-dir"))
                                  : RunDirectory::make_fresh(name + "-sweep.yaml").path();

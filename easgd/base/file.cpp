@@ -9,6 +9,7 @@
 #include <array>
 #include <filesystem>
 
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/error.h"
@@ -16,18 +17,42 @@
 namespace easgd {
 namespace {
 
-bool write_all(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return true;
+Descriptor open_regular(const std::string& path, struct stat& facts) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file || ::fstat(file.get(), &facts) != 0)
+    throw InputError(fmt::format("cannot read {}: {}", path, describe_errno(errno)));
+  if (!S_ISREG(facts.st_mode)) throw InputError("cannot read " + path + ": it is not a file");
+  return file;
 }
 
-Error write_error(const std::string& path, int cause) {
-  return Error(fmt::format("cannot write {}: {}", path, describe_errno(cause)));
+std::size_t read_at(const Descriptor& file, const std::string& path, std::uint64_t offset,
+                    void* out, std::size_t count) {
+  std::size_t got = 0;
+  while (got < count) {
+    const ssize_t more = ::pread(file.get(), static_cast<char*>(out) + got, count - got,
+                                 static_cast<off_t>(offset + got));
+    if (more == 0) break;
+    if (more > 0) got += more;
+    if (more < 0 && errno != EINTR)
+      throw InputError(fmt::format("cannot read {}: {}", path, describe_errno(errno)));
+  }
+  return got;
 }
+
+class LocalFile final : public RandomFile {
+ public:
+  explicit LocalFile(const std::string& path) : path_(path), file_(open_regular(path, facts_)) {}
+
+  std::uint64_t size() const override { return facts_.st_size; }
+  std::size_t read(std::uint64_t offset, void* out, std::size_t count) override {
+    return read_at(file_, path_, offset, out, count);
+  }
+
+ private:
+  std::string path_;
+  struct stat facts_ {};
+  Descriptor file_;
+};
 
 }  // namespace
 
@@ -35,17 +60,42 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-MappedFile::MappedFile(const std::string& path)
-    : path_(path), file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+Descriptor scratch_file() {
+  const std::string folder = environment("TMPDIR").value_or("/tmp");
+  std::string name = folder + "/easgd-XXXXXX";
+  Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
+  if (!file)
+    throw Error(fmt::format("cannot write in {}: {}; set TMPDIR", folder, describe_errno(errno)));
+  ::unlink(name.c_str());
+  return file;
+}
+
+std::string path_of(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+void write_all(const Descriptor& file, std::string_view bytes, const std::string& name) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) throw write_error(name, errno);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+Error write_error(const std::string& path, int cause) {
+  return Error(fmt::format("cannot write {}: {}", path, describe_errno(cause)));
+}
+
+std::unique_ptr<RandomFile> open_file(const std::string& path) {
+  return is_url(path) ? store::open(path) : std::make_unique<LocalFile>(path);
+}
+
+MappedFile::MappedFile(const std::string& path) : path_(path) {
   struct stat facts {};
-  const auto fail = [&](const std::string& cause) {
-    throw InputError(fmt::format("cannot read {}: {}", path, cause));
-  };
-  if (!file_ || ::fstat(file_.get(), &facts) != 0) fail(describe_errno(errno));
-  if (!S_ISREG(facts.st_mode)) fail("it is not a file");
-  if (facts.st_size == 0) return;
-  const void* data = ::mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file_.get(), 0);
-  if (data == MAP_FAILED) fail(describe_errno(errno));
+  file_ = is_url(path) ? store::download(path)
+                       : std::make_shared<Descriptor>(open_regular(path, facts));
+  if (::fstat(file_->get(), &facts) == 0 && facts.st_size == 0) return;
+  const void* data = ::mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file_->get(), 0);
+  if (data == MAP_FAILED)
+    throw InputError(fmt::format("cannot read {}: {}", path, describe_errno(errno)));
   bytes_ = {static_cast<const char*>(data), static_cast<std::size_t>(facts.st_size)};
 }
 
@@ -54,16 +104,8 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::copy(std::string_view part, void* out) const {
-  for (auto* to = static_cast<char*>(out); !part.empty();) {
-    const ssize_t count = ::pread(file_.get(), to, part.size(), part.data() - bytes_.data());
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) {
-      throw InputError(fmt::format("cannot read {}: {}", path_,
-                                   count < 0 ? describe_errno(errno) : "it has been cut short"));
-    }
-    part.remove_prefix(count);
-    to += count;
-  }
+  if (read_at(*file_, path_, part.data() - bytes_.data(), out, part.size()) < part.size())
+    throw InputError("cannot read " + path_ + ": it has been cut short");
 }
 
 void MappedFile::each_block(std::string_view part,
@@ -89,39 +131,51 @@ std::string MemoryFile::path() const {
 }
 
 std::string read_file(const std::string& path, std::size_t max_bytes) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto check_size = [&](std::uint64_t size) {
+    if (size <= max_bytes) return;
+    throw InputError(fmt::format("{} is longer than the limit of {}; is it the right file?", path,
+                                 format_bytes(static_cast<double>(max_bytes))));
+  };
   std::string content;
+  if (is_url(path)) {
+    const std::unique_ptr<RandomFile> object = store::open(path);
+    check_size(object->size());
+    content.resize(object->size());
+    object->read(0, content.data(), content.size());
+    return content;
+  }
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));  // It may be a pipe.
   std::array<char, 65536> block{};
   while (true) {
     const ssize_t count = file ? ::read(file.get(), block.data(), block.size()) : -1;
     if (count == 0) return content;
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError(fmt::format("cannot read {}: {}", path, describe_errno(errno)));
-    content.append(block.data(), count);
-    if (content.size() > max_bytes) {
-      throw InputError(fmt::format("{} is longer than the limit of {}; is it the right file?", path,
-                                   format_bytes(static_cast<double>(max_bytes))));
-    }
+    check_size(content.append(block.data(), count).size());
   }
 }
 
-FileWriter::FileWriter(std::string path)
-    : path_(std::move(path)),
-      draft_(path_ + ".partial"),
-      file_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
+  if (is_url(path_)) {
+    draft_ = path_of(file_ = scratch_file());
+    return;
+  }
+  draft_ = path_ + ".partial";
+  file_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file_) throw write_error(path_, errno);
 }
 
 FileWriter::~FileWriter() {
-  if (!is_committed_) ::unlink(draft_.c_str());
+  if (!is_committed_ && !is_url(path_)) ::unlink(draft_.c_str());
 }
 
 void FileWriter::append(std::string_view bytes) {
-  if (!write_all(file_, bytes)) throw write_error(path_, errno);
+  write_all(file_, bytes, is_url(path_) ? "a draft of " + path_ + " in TMPDIR" : path_);
   size_ += bytes.size();
 }
 
 void FileWriter::commit() {
+  if (is_url(path_)) return store::upload(path_, *open_file(draft_));
   is_committed_ = ::fsync(file_.get()) == 0 && ::close(file_.release()) == 0 &&
                   ::rename(draft_.c_str(), path_.c_str()) == 0;
   if (!is_committed_) throw write_error(path_, errno);
@@ -147,28 +201,6 @@ void sync_folder_of(const std::string& path) {
   if (opened.get() >= 0) ::fsync(opened.get());
 }
 
-AppendedFile::AppendedFile(std::string path)
-    : path_(std::move(path)),
-      file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-  if (!file_) throw write_error(path_, errno);
-  const auto whole = static_cast<off_t>(size());
-  off_t end = whole;
-  for (char last = 0; end > 0 && ::pread(file_.get(), &last, 1, end - 1) == 1 && last != '\n';)
-    --end;
-  if (end < whole && ::ftruncate(file_.get(), end) != 0) throw write_error(path_, errno);
-}
-
-std::size_t AppendedFile::size() const {
-  return static_cast<std::size_t>(std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0));
-}
-
-void AppendedFile::append(std::string_view text) const {
-  const auto before = static_cast<off_t>(size());
-  if (write_all(file_, text)) return;
-  const int cause = errno;
-  throw write_error(path_, ::ftruncate(file_.get(), before) == 0 ? cause : errno);
-}
-
 void refuse_later_format(const std::string& path, std::int64_t format, std::int64_t newest_known) {
   if (format <= newest_known) return;
   throw LaterFormat(fmt::format(
@@ -178,6 +210,7 @@ void refuse_later_format(const std::string& path, std::int64_t format, std::int6
 }
 
 void make_folder(const std::string& path) {
+  if (is_url(path)) return static_cast<void>(checked_url(path));  // A store needs none.
   std::error_code failure;
   std::filesystem::create_directories(path, failure);
   if (failure) {
@@ -185,9 +218,14 @@ void make_folder(const std::string& path) {
   }
 }
 
-bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+bool file_exists(const std::string& path) {
+  return is_url(path) ? store::stat(path).has_value() : ::access(path.c_str(), F_OK) == 0;
+}
 
 std::string absolute_path(const std::string& path, const std::string& base) {
+  if (is_url(path)) return checked_url(path);
+  if (is_url(base) && !path.starts_with('/') && !path.starts_with("~/"))
+    return checked_url(base + "/" + path);
   std::filesystem::path full = std::filesystem::path(base) / path;
   if (const auto home = environment("HOME"); home && path.starts_with("~/")) {
     full = *home + path.substr(1);

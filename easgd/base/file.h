@@ -1,13 +1,17 @@
 #pragma once
 
+// Reading and writing files. A path may be a store's URL, and a call may then throw StoreFailure.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "easgd/base/random_file.h"
 #include "easgd/error.h"
 
 namespace easgd {
@@ -32,7 +36,18 @@ class Descriptor {
   int number_ = -1;
 };
 
-/// A file's bytes, which are read as they are touched.
+/// A file with no name, in the folder for temporary files. Throws Error.
+Descriptor scratch_file();
+/// By which this process can open it again.
+std::string path_of(const Descriptor& file);
+/// `name` is for the Error that it throws.
+void write_all(const Descriptor& file, std::string_view bytes, const std::string& name);
+Error write_error(const std::string& path, int cause);
+
+/// Every failure is an InputError.
+std::unique_ptr<RandomFile> open_file(const std::string& path);
+
+/// A file's bytes, which are read as they are touched. An object is downloaded first.
 class MappedFile {
  public:
   /// Throws InputError.
@@ -51,7 +66,7 @@ class MappedFile {
 
  private:
   std::string path_;
-  Descriptor file_;
+  std::shared_ptr<const Descriptor> file_;
   std::string_view bytes_;
 };
 
@@ -101,21 +116,6 @@ void copy_file(const std::string& from, const std::string& to);
 /// Makes a file's new name outlast a crash, where the file system can.
 void sync_folder_of(const std::string& path);
 
-/// A file that one host appends to, and that never keeps part of a line or a record.
-class AppendedFile {
- public:
-  /// It drops what a crash has left after the last newline. Throws Error.
-  explicit AppendedFile(std::string path);
-
-  /// All of the text or none of it. Throws Error.
-  void append(std::string_view text) const;
-  std::size_t size() const;
-
- private:
-  std::string path_;
-  Descriptor file_;
-};
-
 /// A stored file that this release is too old for.
 class LaterFormat : public InputError {
  public:
@@ -131,7 +131,7 @@ void make_folder(const std::string& path);
 bool file_exists(const std::string& path);
 
 /// `path` made absolute from `base`, or from the working directory if that is empty. A leading
-/// `~/` is the home folder.
+/// `~/` is the home folder. Throws InputError for a URL of no store.
 std::string absolute_path(const std::string& path, const std::string& base = {});
 
 }  // namespace easgd

@@ -8,8 +8,11 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <set>
 
+#include "easgd/base/appended_file.h"
 #include "easgd/base/file.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 
 namespace easgd::log {
@@ -19,17 +22,17 @@ constexpr const char* kTimedPattern = "%Y-%m-%d %H:%M:%S.%e %n: %v";
 
 class WholeLines final : public spdlog::sinks::base_sink<std::mutex> {
  public:
-  explicit WholeLines(const std::string& path) : file_(path) {}
+  explicit WholeLines(const std::string& path) : file_(AppendedFile::open(path)) {}
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
     spdlog::memory_buf_t line;
     formatter_->format(message, line);
-    file_.append({line.data(), line.size()});
+    file_->append({line.data(), line.size()});
   }
   void flush_() override {}
 
-  AppendedFile file_;
+  std::unique_ptr<AppendedFile> file_;
 };
 
 /// A file of the same name in `.hosts`, beside the log's folder, names the first host that wrote
@@ -41,7 +44,7 @@ std::string own_path(std::filesystem::path path) {
   const std::string& host = host_identity();
   if (const Descriptor made(::open(mark.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
       made)
-    AppendedFile(mark).append(host + "\n");
+    write_all(made, host + "\n", mark);
   if (read_file(mark) == host + "\n") return path;
   return path.replace_extension(host.substr(0, 8) + path.extension().string());
 }
@@ -70,7 +73,7 @@ void identify(const std::string& name, bool quiet) {
 
 void copy_to(const std::string& path) {
   try {
-    auto file = std::make_shared<WholeLines>(own_path(path));
+    auto file = std::make_shared<WholeLines>(is_url(path) ? path : own_path(path));
     file->set_pattern(kTimedPattern);
     static_cast<spdlog::sinks::dist_sink_mt&>(*logger().sinks().back()).add_sink(file);
   } catch (const Error& failure) {
@@ -81,6 +84,12 @@ void copy_to(const std::string& path) {
 void info(const std::string& message) { logger().log(spdlog::level::info, message); }
 void warning(const std::string& message) {
   logger().log(spdlog::level::warn, "warning: " + message);
+}
+void warning_once(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::lock_guard lock(mutex);
+  if (said.insert(message).second) warning(message);
 }
 void error(const std::string& message) { logger().log(spdlog::level::err, "error: " + message); }
 

@@ -14,6 +14,8 @@ void copy_to(const std::string& path);
 
 void info(const std::string& message);
 void warning(const std::string& message);
+/// Nothing if this process has already said it.
+void warning_once(const std::string& message);
 void error(const std::string& message);
 
 }  // namespace easgd::log

@@ -7,11 +7,13 @@
 #include <fstream>
 #include <random>
 
+#include "easgd/base/appended_file.h"
 #include "easgd/base/log.h"
 
 namespace easgd {
 
 int run_program(const std::function<ExitCode()>& body) {
+  const std::shared_ptr<void> at_exit(nullptr, [](void* /*unused*/) { AppendedFile::flush_all(); });
   try {
     return static_cast<int>(body());
   } catch (const Error& failure) {

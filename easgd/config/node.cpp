@@ -5,10 +5,14 @@
 namespace easgd::config {
 
 Node* Node::find(std::string_view child_key) const {
-  for (const auto& candidate : children) {
-    if (candidate->key == child_key) return candidate.get();
-  }
-  return nullptr;
+  const auto found = by_key.find(child_key);
+  return found != by_key.end() ? found->second : nullptr;
+}
+
+void Node::remove_children(const std::function<bool(const Node&)>& is_unwanted) {
+  std::erase_if(children, [&](const auto& child) {
+    return (!is_unwanted || is_unwanted(*child)) && by_key.erase(child->key) > 0;
+  });
 }
 
 Node& Node::child(std::string_view child_key) {
@@ -17,6 +21,7 @@ Node& Node::child(std::string_view child_key) {
   made.key = child_key;
   made.origin = origin;
   made.parent = this;
+  by_key[made.key] = &made;
   return made;
 }
 
@@ -58,6 +63,7 @@ std::vector<std::string> differences(std::map<std::string, std::string> before,
     if (key == "train.precision" && std::min(old, value) == "auto" &&
         std::max(old, value) == "fp32")
       continue;
+    if (key == "data.category_format" && old.empty() && value == "1") continue;
     lines.push_back(fmt::format("{} was {}, and is now {}", key, old.empty() ? "unset" : old,
                                 value.empty() ? "unset" : value));
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,12 +30,15 @@ struct Node {
   bool is_probe = false;  ///< On a root: a required number is left null, and read as a sample.
   Origin origin;
   Node* parent = nullptr;
-  std::vector<std::unique_ptr<Node>> children;
-  std::vector<std::string> known_keys;  ///< Those that a reader has asked this map for.
+  std::vector<std::unique_ptr<Node>> children;  ///< Only the calls below add or remove any.
+  std::map<std::string, Node*, std::less<>> by_key;
+  std::vector<std::string> known_keys;  ///< Those that a reader has asked this map for, in order.
+  std::set<std::string, std::less<>> known;
 
   Node* find(std::string_view child_key) const;
   /// The child with this key, made as a null if there is none.
   Node& child(std::string_view child_key);
+  void remove_children(const std::function<bool(const Node&)>& is_unwanted = {});
   /// "elastic.moving_rate"
   std::string dotted_key() const;
 };

@@ -31,13 +31,11 @@ using Kind = Node::Kind;
   fail_at(node, fmt::format("expected {}, but found {}", expected, found));
 }
 
-bool is_known(const Node& map, std::string_view key) {
-  return std::count(map.known_keys.begin(), map.known_keys.end(), key) > 0;
-}
+bool is_known(const Node& map, std::string_view key) { return map.known.contains(key); }
 
 /// Makes the key known, and returns its value unless that is absent or null.
 Node* lookup(Node& map, std::string_view key) {
-  if (!is_known(map, key)) map.known_keys.emplace_back(key);
+  if (!is_known(map, key)) map.known.insert(map.known_keys.emplace_back(key));
   Node* found = map.find(key);
   return found != nullptr && found->kind != Kind::kNull ? found : nullptr;
 }
@@ -103,7 +101,11 @@ T resolve_to(Node& node, T value) {
 
 std::string read_path(Node& node) {
   if (node.kind != Kind::kScalar || node.scalar.empty()) fail_expecting(node, "a path");
-  return node.scalar = absolute_path(node.scalar, node.origin.folder);
+  try {
+    return node.scalar = absolute_path(node.scalar, node.origin.folder);
+  } catch (const InputError& failure) {
+    fail_at(node, failure.what());
+  }
 }
 
 double read_number(Node& node, const Range& range) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "easgd/base/config_reading.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 
 namespace easgd {
@@ -182,6 +183,7 @@ Settings read_settings(Options& root, const ClusterSpec& cluster) {
         "its rounds follow the clock, so train.deterministic needs another, such as diloco");
   }
   if (root.has("run_dir")) settings.run_dir = root.path("run_dir");
+  store::set_patience(settings.network.timeout);
   root.reject_unknown();
   return settings;
 }

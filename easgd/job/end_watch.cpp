@@ -1,6 +1,7 @@
 #include "easgd/job/end_watch.h"
 
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/metrics/summary.h"
 #include "easgd/storage/run_directory.h"
 
@@ -18,8 +19,13 @@ std::uint64_t EndWatch::finished_generation() const {
 }
 
 bool EndWatch::has_finished() const {
-  const std::uint64_t generation = finished_generation();
-  if (generation == 0 || generation == earlier_) return false;
+  try {
+    const store::Impatient impatient;
+    const std::uint64_t generation = finished_generation();
+    if (generation == 0 || generation == earlier_) return false;
+  } catch (const StoreFailure&) {
+    return false;
+  }
   log::info("the run in " + *folder_ + " has finished");
   return true;
 }

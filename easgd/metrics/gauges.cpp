@@ -1,15 +1,14 @@
 #include "easgd/metrics/gauges.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <atomic>
 #include <cmath>
-#include <filesystem>
 #include <map>
 #include <mutex>
 
 #include "easgd/base/log.h"
+#include "easgd/base/modules.h"
 #include "easgd/base/process.h"
 #include "easgd/error.h"
 #include "easgd/metrics/http_module.h"
@@ -45,28 +44,14 @@ std::string exposition() {
   return text;
 }
 
-/// It lies in our `lib` folder, and this code in that, in `bin` beside it, or in a Python package
-/// above.
-decltype(&easgd_serve_metrics) load_http_module() {
-  Dl_info own{};
-  ::dladdr(&board(), &own);
-  const bool is_shared =
-      std::filesystem::path(own.dli_fname).filename().string().find(".so") != std::string::npos;
-  const auto folder =
-      std::filesystem::canonical(is_shared ? own.dli_fname : "/proc/self/exe").parent_path();
-  const char* way = std::filesystem::exists(folder / "lib/libeasgd_http.so") ? "lib" : "../lib";
-  void* library = ::dlopen((folder / way / "libeasgd_http.so").c_str(), RTLD_NOW);
-  void* entry = library != nullptr ? ::dlsym(library, "easgd_serve_metrics") : nullptr;
-  if (entry == nullptr) throw InputError(fmt::format("metrics.prometheus: {}", ::dlerror()));
-  return reinterpret_cast<decltype(&easgd_serve_metrics)>(entry);
-}
-
 }  // namespace
 
 Endpoint::Endpoint(const std::optional<Address>& address) {
   if (!address) return;
   std::shared_ptr<void> server;
-  const int port = load_http_module()(address->host.c_str(), address->port, exposition, server);
+  const auto serve = reinterpret_cast<decltype(&easgd_serve_metrics)>(
+      module_symbol("http", "easgd_serve_metrics"));
+  const int port = serve(address->host.c_str(), address->port, exposition, server);
   if (port < 0) {
     throw InputError(fmt::format(
         "metrics.prometheus: cannot listen on {}; give a free port of this host, or 0 for any",

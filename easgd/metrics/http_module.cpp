@@ -1,29 +1,21 @@
 #include "easgd/metrics/http_module.h"
 
-#include <thread>
-
+#include "easgd/error.h"
 #include "easgd/transport/http_server.h"
-
-namespace {
-
-struct Running {
-  httplib::Server server;
-  std::jthread thread;
-
-  ~Running() { server.stop(); }
-};
-
-}  // namespace
 
 int easgd_serve_metrics(const char* host, int port, std::string (*page)(),
                         std::shared_ptr<void>& server) {
-  const auto made = std::make_shared<Running>();
-  made->server.new_task_queue = [] { return new httplib::ThreadPool(2); };
-  made->server.set_payload_max_length(0);
-  made->server.set_read_timeout(1);
-  made->server.Get("/metrics", [page](const httplib::Request&, httplib::Response& response) {
-    response.set_content(page(), "text/plain; version=0.0.4; charset=utf-8");
-  });
-  server = made;
-  return easgd::start_http(made->server, host, port, made->thread);
+  const auto answer = [page](std::string_view method, std::string_view path) {
+    return path == "/metrics" && (method == "GET" || method == "HEAD")
+               ? easgd::HttpAnswer{200, page(), easgd::kPrometheusText}
+               : easgd::HttpAnswer{404, "", "text/plain"};
+  };
+  try {
+    const auto made =
+        std::make_shared<easgd::HttpServer>(host, port, easgd::HttpServer::Routes{answer});
+    server = made;
+    return made->port();
+  } catch (const easgd::InputError&) {
+    return -1;
+  }
 }

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <filesystem>
-#include <set>
 
+#include "easgd/base/folders.h"
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/time.h"
 #include "easgd/config/document.h"
@@ -15,12 +15,10 @@ namespace easgd {
 namespace {
 
 /// Oldest first.
-std::set<std::string> inbox_of(const RunDirectory& run) {
-  std::set<std::string> paths;
-  std::error_code absent;
-  for (std::filesystem::directory_iterator entry(run.inbox(), absent), end; !absent && entry != end;
-       entry.increment(absent)) {
-    if (entry->path().extension() == ".jsonl") paths.insert(entry->path());
+std::vector<std::string> inbox_of(const RunDirectory& run) {
+  std::vector<std::string> paths;
+  for (const std::string& name : names_in(run.inbox())) {
+    if (name.ends_with(".jsonl")) paths.push_back(run.inbox() + "/" + name);
   }
   return paths;
 }
@@ -35,7 +33,7 @@ void MetricsLog::warn(const std::exception& failure) {
 }
 
 void MetricsLog::append(const std::string& line) {
-  claim_->check();
+  if (!is_url(run_->path()) || !claim_->is_held()) claim_->check();
   if (std::exchange(moves_, claim_->moves()) != claim_->moves()) {
     run_.emplace(claim_->folder());
     lines_.reset();
@@ -43,9 +41,9 @@ void MetricsLog::append(const std::string& line) {
   }
   const std::string path = run_->metrics_file();
   // The last holder may wake with the file open, so it is left with the old copy.
-  if (!lines_ && claim_->follows_a_loss() && file_exists(path))
+  if (!lines_ && claim_->follows_a_loss() && !is_url(path) && file_exists(path))
     claim_->publish(path, [&](const std::string& draft) { write_file(draft, {read_file(path)}); });
-  if (!lines_) lines_.emplace(path);
+  if (!lines_) lines_ = AppendedFile::open(path, claim_->watch());
   lines_->append(line);
 }
 
@@ -60,8 +58,9 @@ std::uint64_t MetricsLog::last_steps() const {
 }
 
 void MetricsLog::collect() {
+  const store::Impatient impatient;
   try {
-    for (const std::string& path : run_ ? inbox_of(*run_) : std::set<std::string>()) {
+    for (const std::string& path : run_ ? inbox_of(*run_) : std::vector<std::string>()) {
       append(read_file(path));
       claim_->remove(path);
     }
@@ -71,6 +70,7 @@ void MetricsLog::collect() {
 }
 
 void MetricsLog::collect_if_free(const RunDirectory& run) {
+  const store::Impatient impatient;
   try {
     while (!inbox_of(run).empty()) {
       const auto last = FolderClaim::holder_of(run.path());
@@ -80,6 +80,7 @@ void MetricsLog::collect_if_free(const RunDirectory& run) {
       if (!claim) return;
       MetricsLog log(run, claim.get());
       log.collect();
+      AppendedFile::flush_all();
       if (log.warned_) return;
     }
   } catch (const ClaimLost&) {  // Its next holder collects them.
@@ -102,6 +103,7 @@ void MetricsLog::write(const std::string& kind, const protocol::Work& done,
     if (std::isfinite(value)) tagged.emplace_back(fmt::format("{}/{}", kind, name), value);
   }
   line += "}\n";
+  const store::Impatient impatient;
   try {
     if (claim_ != nullptr) {
       collect();
@@ -113,10 +115,11 @@ void MetricsLog::write(const std::string& kind, const protocol::Work& done,
     }
     // Tasks in different containers have the same process id.
     if (!events_) {
-      events_.emplace(fmt::format("{}/events.out.tfevents.{:.0f}.easgd-{:x}", run_->path(), now,
-                                  fresh_id() >> 32U));
+      auto events = AppendedFile::open(fmt::format("{}/events.out.tfevents.{:.0f}.easgd-{:x}",
+                                                   run_->path(), now, fresh_id() >> 32U));
+      events->append(event_version_record(now));
+      events_ = std::move(events);
     }
-    if (events_->size() == 0) events_->append(event_version_record(now));
     events_->append(event_scalars_record(now, static_cast<std::int64_t>(done.steps), tagged));
   } catch (const Error& failure) {
     warn(failure);

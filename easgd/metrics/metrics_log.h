@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "easgd/base/appended_file.h"
 #include "easgd/metrics/event_file.h"
 #include "easgd/protocol/messages.h"
 #include "easgd/storage/folder_claim.h"
@@ -38,8 +39,8 @@ class MetricsLog {
   const FolderClaim* claim_;
   FolderGuest guest_;
   int moves_ = 0;
-  std::optional<AppendedFile> lines_;
-  std::optional<AppendedFile> events_;
+  std::unique_ptr<AppendedFile> lines_;
+  std::unique_ptr<AppendedFile> events_;
   bool warned_ = false;
 };
 

@@ -88,6 +88,8 @@ void write_summary(const std::string& path, const Summary& summary) {
   if (summary.generation != 0) json["generation"] = fmt::format("{:016x}", summary.generation);
   if (const auto& counts = summary.missed_and_repeated)
     json["coverage"] = {{"missed", counts->first}, {"repeated", counts->second}};
+  if (const auto& counts = summary.skipped_rows)
+    json["skipped_rows"] = {{"train", counts->front()}, {"eval", counts->back()}};
   if (summary.eval) json["eval"] = json_of(*summary.eval);
   for (const protocol::TrainerRecord& row : summary.workers) {
     json["workers"].push_back({{"device", row.device},

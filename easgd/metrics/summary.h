@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,6 +57,8 @@ struct Summary {
   std::uint64_t generation = 0;
   /// Samples that the epochs ask for and the center lacks, and those that were stepped on again.
   std::optional<std::pair<std::uint64_t, std::uint64_t>> missed_and_repeated;
+  /// The bad rows of the training and of the evaluation files, under `on_error: skip`.
+  std::optional<std::array<std::uint64_t, 2>> skipped_rows;
   std::optional<Evaluation> eval;
   std::vector<protocol::TrainerRecord> workers;
   std::vector<Shard> shards;

@@ -135,6 +135,9 @@ struct JobDirective {
   std::uint64_t fingerprint = 0;
   std::uint64_t earlier_passes = 0;
   std::uint64_t earlier_samples = 0;
+  std::uint64_t earlier_steps = 0;
+  std::uint64_t content = 0;
+  std::uint64_t row_step_offset = 0;  ///< As a `Manifest` has it.
   std::uint32_t samples_a_step = 1;
   std::uint32_t period = 1;   ///< The chief's own, in steps, or as near as fits.
   std::uint64_t run_id = 0;   ///< Of the run directory; 0 without one.

@@ -135,7 +135,8 @@ void serialize(Archive& archive, JobDirective& m) {
   up_to(archive, m.outcome, Outcome::kFailed);
   archive(m.budget_steps, m.max_steps, m.earlier, m.spent, m.evaluators, m.weight_limit,
           m.outlier_ratio, m.samples_a_step, m.period, m.run_id, m.fingerprint, m.earlier_passes,
-          m.earlier_samples, m.cut.parts, m.cut.window, m.cut.seed, m.cut.epochs, m.frozen_hash);
+          m.earlier_samples, m.cut.parts, m.cut.window, m.cut.seed, m.cut.epochs, m.frozen_hash,
+          m.earlier_steps, m.content, m.row_step_offset);
   flags(archive, {&m.fixed_shares, &m.dedicated_chief, &m.has_tables, &m.cut.by_worker});
   check(m.samples_a_step > 0 && m.cut.parts <= kMaxParts && (m.cut.parts > 0 || m.cut.by_worker) &&
         m.cut.window < kPartSize && m.cut.epochs >= 0);

@@ -5,10 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "easgd/base/file.h"
+#include "easgd/base/folders.h"
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/variables/layout.h"
@@ -33,10 +34,9 @@ std::vector<Variable> only(bool frozen, std::vector<Variable> variables) {
 
 std::vector<std::int64_t> Checkpoints::numbers() const {
   std::vector<std::int64_t> found;
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_, absent)) {
-    const auto number = parse_integer(entry.path().filename().string());
-    if (number && entry.path() == path_of(*number)) found.push_back(*number);
+  for (const std::string& name : names_in(folder_)) {
+    const auto number = parse_integer(name);
+    if (number && name == name_of(path_of(*number))) found.push_back(*number);
   }
   std::sort(found.rbegin(), found.rend());
   return found;
@@ -74,10 +74,13 @@ std::vector<std::string> Checkpoints::weight_files(const std::string& folder,
 std::int64_t Checkpoints::add(const FolderClaim& claim, const Manifest& manifest,
                               const std::vector<Variable>& variables, const float* center,
                               const Metadata& metadata, const ShardState& state,
-                              const Extras& extras) const {
+                              const Extras& extras, bool is_first) const {
   claim.check();
   const std::vector<std::int64_t> older = numbers();
-  const std::int64_t number = older.empty() ? 1 : older.front() + 1;
+  // In a store, one write of a lost holder may yet land, and must not land in this checkpoint.
+  const bool leaves_gap = is_url(folder_) && claim.follows_a_loss() && is_first;
+  const std::int64_t number =
+      (older.empty() ? 1 : older.front() + 1) + (leaves_gap ? static_cast<int>(claim.term()) : 0);
   const std::string path = path_of(number);
   const auto save = [&](const std::string& file, const Tensors& tensors, const Metadata& own) {
     claim.publish(file, [&](const std::string& draft) { save_tensors(draft, tensors, own); });
@@ -126,10 +129,9 @@ void Checkpoints::prune(const FolderClaim& claim, std::size_t keep) const {
 
 void Checkpoints::prune_shared(const FolderClaim& claim) const {
   std::vector<std::string> unused;
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_, absent)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("frozen-") || name.starts_with("rows-")) unused.push_back(entry.path());
+  for (const std::string& name : names_in(folder_)) {
+    if (name.starts_with("frozen-") || name.starts_with("rows-"))
+      unused.push_back(folder_ + "/" + name);
   }
   if (unused.empty()) return;
   try {
@@ -155,6 +157,17 @@ std::optional<std::int64_t> Checkpoints::pin(const FolderClaim& claim,
     }
   }
   return std::nullopt;
+}
+
+std::optional<std::int64_t> Checkpoints::newest() const {
+  for (const std::int64_t number : numbers()) {
+    if (file_exists(path_of(number) + kManifestFile)) return number;
+  }
+  return std::nullopt;
+}
+
+std::string Checkpoints::center_file(std::int64_t number) const {
+  return path_of(number) + kCenterFile;
 }
 
 std::optional<std::int64_t> Checkpoints::first_pinned() const {
@@ -183,19 +196,21 @@ std::optional<Manifest> Checkpoints::load(const std::vector<Variable>& variables
   });
 }
 
-std::optional<std::pair<std::vector<std::string>, Manifest>> Checkpoints::find(
-    std::optional<std::int64_t> number) const {
-  std::vector<std::string> found;
-  const auto manifest = first_sound(number ? std::vector{*number} : numbers(),
-                                    [&](const std::string& folder, const Manifest& own) {
-                                      found = weight_files(folder, own);
-                                      for (const std::string& file : found) read_metadata(file);
-                                    });
-  return manifest ? std::optional(std::pair(found, *manifest)) : std::nullopt;
+std::optional<Checkpoints::Found> Checkpoints::find(std::optional<std::int64_t> number,
+                                                    bool verifies_rows) const {
+  Found found;
+  const auto read = [&](const std::string& folder, const Manifest& manifest) {
+    found = {weight_files(folder, manifest), manifest};
+    for (const std::string& file : found.weight_files) read_metadata(file);
+    for (const std::string& slot : manifest.slots) found.slot_files[slot] = slot_file(folder, slot);
+  };
+  return first_sound(number ? std::vector{*number} : numbers(), read, verifies_rows)
+             ? std::optional(found)
+             : std::nullopt;
 }
 
 std::optional<Manifest> Checkpoints::first_sound(const std::vector<std::int64_t>& candidates,
-                                                 const Read& read) const {
+                                                 const Read& read, bool verifies_rows) const {
   bool any_damaged = false;
   std::optional<std::string> mismatch;
   for (const std::int64_t number : candidates) {
@@ -204,7 +219,9 @@ std::optional<Manifest> Checkpoints::first_sound(const std::vector<std::int64_t>
     std::optional<Manifest> manifest;
     try {
       read(path, *(manifest = read_manifest(path + kManifestFile)));
-      for (const RowFile& file : open_rows(manifest->row_files)) file.verify();
+      for (const RowFile& file : open_rows(manifest->row_files)) {
+        if (verifies_rows) file.verify();
+      }
       if (mismatch) log::warning(*mismatch + ", so it is taken to be damaged");
       return manifest;
     } catch (const TensorMismatch& failure) {

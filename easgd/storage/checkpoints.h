@@ -25,11 +25,17 @@ class Checkpoints {
  public:
   explicit Checkpoints(std::string folder) : folder_(std::move(folder)) {}
 
-  /// Gives its number. Throws Error, having harmed none.
+  struct Found {
+    std::vector<std::string> weight_files;
+    Manifest manifest;
+    std::map<std::string, std::string> slot_files;
+  };
+
+  /// Gives its number. `is_first` is of this claim. Throws Error, having harmed none.
   std::int64_t add(const FolderClaim& claim, const Manifest& manifest,
                    const std::vector<Variable>& variables, const float* center,
                    const Metadata& metadata, const ShardState& state = {},
-                   const Extras& extras = {}) const;
+                   const Extras& extras = {}, bool is_first = false) const;
   void remove(const FolderClaim& claim, std::int64_t number) const;
   /// Removes those that were never completed, and all but the newest `keep` and any that is pinned.
   void prune(const FolderClaim& claim, std::size_t keep) const;
@@ -38,15 +44,16 @@ class Checkpoints {
   std::optional<std::int64_t> first_pinned() const;
 
   bool any() const { return !numbers().empty(); }
+  /// The last that was completed, whether or not it is still sound.
+  std::optional<std::int64_t> newest() const;
+  std::string center_file(std::int64_t number) const;
   /// Reads the newest sound one, warning of any that it passes over. Nothing if there is none at
   /// all. Throws InputError if all are damaged, or they are of another model or a later format.
   /// It fills those of `state`'s slots that the checkpoint has.
   std::optional<Manifest> load(const std::vector<Variable>& variables, float* center,
                                const ShardState& state = {}, const Extras& extras = {}) const;
-  /// The files with the weights of the newest sound one, or of the one with this number, and its
-  /// manifest. Throws as `load` does.
-  std::optional<std::pair<std::vector<std::string>, Manifest>> find(
-      std::optional<std::int64_t> number) const;
+  /// The newest sound one, or the one with this number. Throws as `load` does.
+  std::optional<Found> find(std::optional<std::int64_t> number, bool verifies_rows = true) const;
 
   /// A name for a new file of rows.
   static std::string fresh_row_file();
@@ -58,8 +65,8 @@ class Checkpoints {
   using Read = std::function<void(const std::string&, const Manifest&)>;
 
   /// Calls read(its folder, its manifest) on each, newest first, until that throws no InputError.
-  std::optional<Manifest> first_sound(const std::vector<std::int64_t>& candidates,
-                                      const Read& read) const;
+  std::optional<Manifest> first_sound(const std::vector<std::int64_t>& candidates, const Read& read,
+                                      bool verifies_rows = true) const;
   /// Newest first.
   std::vector<std::int64_t> numbers() const;
   std::string path_of(std::int64_t number) const;

@@ -11,14 +11,17 @@
 #include <nlohmann/json.hpp>
 
 #include <condition_variable>
-#include <filesystem>
 #include <mutex>
 #include <set>
 
+#include "easgd/base/appended_file.h"
+#include "easgd/base/folders.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/error.h"
+#include "easgd/storage/store_terms.h"
 
 namespace easgd {
 namespace {
@@ -27,6 +30,7 @@ using namespace std::chrono_literals;
 
 constexpr int kClaimFormat = 1;
 constexpr Duration kPulseInterval = 250ms;
+constexpr Duration kStorePulseInterval = 1s;
 
 struct TermRecord : FolderClaim::Holder {
   std::string host;
@@ -37,11 +41,8 @@ std::string claims_in(const std::string& folder) { return folder + "/.claims"; }
 
 std::set<std::uint64_t> terms_in(const std::string& folder) {
   std::set<std::uint64_t> terms;
-  std::error_code absent;
-  for (std::filesystem::directory_iterator entry(claims_in(folder), absent), end;
-       !absent && entry != end; entry.increment(absent)) {
-    if (const auto term = parse_integer(entry->path().filename().string()); term > 0)
-      terms.insert(*term);
+  for (const std::string& name : names_in(claims_in(folder))) {
+    if (const auto term = parse_integer(name); term > 0) terms.insert(*term);
   }
   return terms;
 }
@@ -66,7 +67,7 @@ std::optional<TermRecord> record_of(const std::string& folder, std::uint64_t ter
     json.at("is_brief").get_to(record.is_brief);
     json.at("host").get_to(record.host);
     record.own = path + "/" + json.at("id").get<std::string>();
-    record.is_released = !file_exists(record.own);
+    record.is_released = !file_exists(is_url(folder) ? record.own + "/pulse" : record.own);
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }
@@ -124,17 +125,32 @@ OwnClaims& own_claims() {
   return *claims;
 }
 
+void beat_in_store(const std::string& own, std::uint64_t count, std::atomic<bool>& held) {
+  const store::Impatient impatient;
+  try {
+    // A pulse would bring back the folder that a successor has removed.
+    if (held && !holds_last_term(own)) held = false;
+    if (held) write_file(own + "/pulse", {std::to_string(count)});
+  } catch (const Error&) {  // Nobody else can take it meanwhile either.
+  }
+}
+
 /// Shows other hosts that the holder lives.
-void beat(const std::stop_token& stop, const std::string& path) {
+void beat(const std::stop_token& stop, const std::string& own, std::atomic<bool>* held) {
   block_stop_signals();
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any never;
   for (std::uint64_t count = 1; !stop.stop_requested(); ++count) {
-    // Opened anew, since other hosts see a file's changes once it is closed.
-    if (const Descriptor file(::open(path.c_str(), O_WRONLY | O_CLOEXEC)); file) [[maybe_unused]]
-      const auto written = ::write(file.get(), &count, sizeof count);
-    never.wait_for(lock, stop, kPulseInterval, [] { return false; });
+    if (is_url(own)) {
+      beat_in_store(own, count, *held);
+    } else if (const Descriptor file(::open((own + "/pulse").c_str(), O_WRONLY | O_CLOEXEC));
+               file) {
+      // It is opened anew, since other hosts see a file's changes once it is closed.
+      [[maybe_unused]] const auto written = ::write(file.get(), &count, sizeof count);
+    }
+    never.wait_for(lock, stop, is_url(own) ? kStorePulseInterval : kPulseInterval,
+                   [] { return false; });
   }
 }
 
@@ -160,7 +176,11 @@ std::unique_ptr<FolderClaim> FolderClaim::take(const std::string& folder, const 
   if (has_first_release_holder(folder)) throw in_use();
   std::uint64_t term = 0;
   std::string first_pulse;
-  for (Instant since;; std::this_thread::sleep_for(20ms)) {
+  const bool is_in_store = is_url(folder);
+  if (is_in_store) lease = std::max(lease, 3 * kStorePulseInterval);
+  // Those that have both lost a bid must not meet again.
+  const Duration pause = is_in_store ? 100ms + 1ms * static_cast<int>(fresh_id() % 200) : 20ms;
+  for (Instant since;; std::this_thread::sleep_for(pause)) {
     const std::optional<TermRecord> last = last_record(folder);
     bool is_free = !last || last->is_released;
     if (!is_free) {
@@ -170,7 +190,7 @@ std::unique_ptr<FolderClaim> FolderClaim::take(const std::string& folder, const 
         first_pulse = pulse;
       }
       const bool is_locked = own_claims().may_be_locked(last->own);
-      const bool is_here = last->host == host_identity();
+      const bool is_here = !is_in_store && last->host == host_identity();
       const bool is_ours = !self.servers.empty() && last->servers == self.servers;
       const Duration silence = is_locked ? lease
                                : is_here ? 0s
@@ -208,33 +228,28 @@ bool FolderClaim::claim(const std::string& folder, std::uint64_t term) {
   };
   const std::optional<TermRecord> last = last_record(folder);
   const std::string path = fmt::format("{}/{}", claims_in(folder), term);
+  const std::string id = fmt::format("{:016x}", fresh_id());
   make_folder(folder);
-  if ((::mkdir(claims_in(folder).c_str(), 0777) != 0 && errno != EEXIST) ||
-      ::mkdir(path.c_str(), 0777) != 0) {
+  if (is_url(folder)) {
+    if (!wins_term(path + "/" + id)) return false;
+  } else if ((::mkdir(claims_in(folder).c_str(), 0777) != 0 && errno != EEXIST) ||
+             ::mkdir(path.c_str(), 0777) != 0) {
     if (errno == EEXIST) return false;
     throw refuse(describe_errno(errno));
   }
-  std::error_code ignored;
   // The number may have been taken and cleared away while this process was suspended.
   const std::set<std::uint64_t> terms = terms_in(folder);
   if (terms.empty() || *terms.rbegin() != term) return false;
 
   release();
-  const std::string id = fmt::format("{:016x}", fresh_id());
   folder_ = folder;
   term_ = term;
   own_ = path + "/" + id;
+  held_ = std::make_shared<std::atomic<bool>>(true);
   follows_a_loss_ = last && !last->is_released;
   own_claims().note(own_, true);
   try {
-    ::mkdir(own_.c_str(), 0777);
-    lock_ = Descriptor(::open((own_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    struct flock whole {
-      .l_type = F_WRLCK
-    };
-    ::fcntl(lock_.get(), F_SETLK, &whole);  // A file system may have no locks.
-    write_file(own_ + "/pulse", {std::string(sizeof(std::uint64_t), '\0')});
-    if (!self_.is_brief) write_file(own_ + "/reserve", {std::string(1 << 16, ' ')});
+    if (!is_url(folder)) furnish();
     const nlohmann::json json{{"format", kClaimFormat},
                               {"servers", self_.is_brief && last ? last->servers : self_.servers},
                               {"stands_in", self_.stands_in},
@@ -244,34 +259,53 @@ bool FolderClaim::claim(const std::string& folder, std::uint64_t term) {
     write_file(path + "/holder.json", {json.dump(), "\n"});
     if (identity_of(folder) != identity_)
       publish(claims_in(folder) + "/identity", fmt::format("{:016x}\n", identity_));
+  } catch (const StoreFailure&) {
+    throw;
   } catch (const std::exception& failure) {
     if (const auto now = terms_in(folder); !now.empty() && *now.rbegin() != term) return false;
-    std::filesystem::remove_all(path, ignored);
+    remove_tree(path);
     throw refuse(failure.what());
   }
   for (const std::uint64_t earlier : terms) {
     // Its holder may be adding a file. What NFS keeps of open files stays, and harms nothing.
     const std::string old = fmt::format("{}/{}", claims_in(folder), earlier);
     for (int attempt = 0; earlier < term && attempt < 3 && file_exists(old); ++attempt) {
-      if (last && !last->own.empty()) std::filesystem::rename(last->own, old + "/over", ignored);
-      std::filesystem::remove_all(old, ignored);
+      if (last && !last->own.empty()) ::rename(last->own.c_str(), (old + "/over").c_str());
+      remove_tree(old);
     }
   }
-  beating_ = std::jthread(beat, own_ + "/pulse");
+  beating_ = std::jthread(beat, own_, held_.get());
   return true;
+}
+
+void FolderClaim::furnish() {
+  ::mkdir(own_.c_str(), 0777);
+  lock_ = Descriptor(::open((own_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  struct flock whole {
+    .l_type = F_WRLCK
+  };
+  ::fcntl(lock_.get(), F_SETLK, &whole);  // A file system may have no locks.
+  write_file(own_ + "/pulse", {std::string(sizeof(std::uint64_t), '\0')});
+  if (!self_.is_brief) write_file(own_ + "/reserve", {std::string(1 << 16, ' ')});
 }
 
 void FolderClaim::release() {
   if (own_.empty()) return;
+  AppendedFile::flush_all();
   beating_ = {};
+  *held_ = false;
   lock_ = {};
-  std::error_code ignored;
-  std::filesystem::remove_all(own_, ignored);
+  try {
+    const store::Impatient impatient;
+    remove_tree(own_);
+  } catch (const Error&) {  // The next holder then waits for a lease.
+  }
   own_claims().note(std::exchange(own_, ""), false);
 }
 
 // It is opened, since a host may answer from its cache whether a file exists.
 bool FolderClaim::is_held() const {
+  if (is_url(folder_)) return *held_;
   const Descriptor pulse(::open((own_ + "/pulse").c_str(), O_RDONLY | O_CLOEXEC));
   return pulse || (errno != ENOENT && errno != ESTALE && errno != ENOTDIR);
 }
@@ -283,11 +317,16 @@ bool FolderClaim::move_to(const std::string& folder) {
 }
 
 void FolderClaim::check() const {
+  if (is_url(folder_) && *held_ && !holds_last_term(own_)) *held_ = false;
   if (!is_held()) throw ClaimLost(folder_ + " is no longer this task's to write in");
 }
 
 void FolderClaim::publish(const std::string& path,
                           const std::function<void(const std::string&)>& write) const {
+  if (is_url(folder_)) {
+    const store::Fence fence([this] { check(); });
+    return write(path);
+  }
   const std::string draft = own_ + path.substr(path.rfind('/'));
   try {
     write(draft);
@@ -312,19 +351,27 @@ void FolderClaim::publish(const std::string& path, const std::string& text) cons
 }
 
 void FolderClaim::remove(const std::string& path) const {
+  if (is_url(folder_)) {
+    check();
+    return remove_tree(path);
+  }
   const std::string bin = own_ + "/removed";
   const bool is_moved = ::rename(path.c_str(), bin.c_str()) == 0;
   if (!is_moved) check();
-  std::error_code ignored;
-  std::filesystem::remove_all(is_moved ? bin : path, ignored);
+  remove_tree(is_moved ? bin : path);
 }
 
 void FolderClaim::give_up_reserve() const { ::unlink((own_ + "/reserve").c_str()); }
 
 bool FolderGuest::is_welcome() const {
-  const std::uint64_t found = FolderClaim::identity_of(folder_);
-  if (identity_ == 0) identity_ = found;
-  return found == identity_;
+  const store::Impatient impatient;
+  try {
+    const std::uint64_t found = FolderClaim::identity_of(folder_);
+    if (identity_ == 0) identity_ = found;
+    return found == identity_;
+  } catch (const StoreFailure&) {  // What it then does there fails by itself.
+    return true;
+  }
 }
 
 }  // namespace easgd

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -23,6 +24,9 @@ class ClaimLost : public std::runtime_error {
 /// Claims are numbered terms under `.claims/`. Each holder makes its files in a folder of its own
 /// there, and renames them into place. A successor removes that folder, so an earlier holder's
 /// writes fail however late it wakes. No lock decides who holds it, so none can outlive its holder.
+///
+/// A store has no rename, so there a holder looks at the terms just before each write takes effect.
+/// Any call may then throw StoreFailure.
 class FolderClaim {
  public:
   struct Holder {
@@ -60,7 +64,12 @@ class FolderClaim {
   int moves() const { return moves_; }
   /// Whether the last holder went without releasing it, and so may still have files open.
   bool follows_a_loss() const { return follows_a_loss_; }
+  /// In a store, as of a moment ago.
   bool is_held() const;
+  /// The same for a store, from any thread and for as long as it is kept.
+  std::function<bool()> watch() const {
+    return [held = held_] { return held->load(); };
+  }
   /// Claims a folder that has no identity, such as this one after its removal, under the same
   /// identity. False if it has one by now. Throws InputError.
   bool move_to(const std::string& folder);
@@ -79,6 +88,8 @@ class FolderClaim {
   FolderClaim(Holder self, std::uint64_t identity);
 
   bool claim(const std::string& folder, std::uint64_t term);
+  /// Makes its own folder on a disk.
+  void furnish();
   void release();
 
   Holder self_;
@@ -90,6 +101,7 @@ class FolderClaim {
   int moves_ = 0;
   bool follows_a_loss_ = false;
   Descriptor lock_;
+  std::shared_ptr<std::atomic<bool>> held_;
   std::jthread beating_;
 };
 

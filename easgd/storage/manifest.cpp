@@ -11,7 +11,7 @@
 namespace easgd {
 namespace {
 
-constexpr unsigned kManifestFormat = 5;
+constexpr unsigned kManifestFormat = 6;
 
 std::string text_of(const nlohmann::json& json) {
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -85,7 +85,11 @@ DataRecord data_record_of(const nlohmann::json& json) {
 
 std::string manifest_text(const Manifest& manifest) {
   const protocol::Work& work = manifest.work;
-  nlohmann::json json{{"format", manifest.row_files.empty() ? 4U : 5U},
+  const DataRecord data = manifest.data.value_or(DataRecord());
+  const unsigned format = (data.content | data.earlier_steps | manifest.row_step_offset) != 0 ? 6
+                          : manifest.row_files.empty()                                        ? 4
+                                                                                              : 5;
+  nlohmann::json json{{"format", format},
                       {"steps", work.steps},
                       {"samples", work.samples},
                       {"exchanges", work.exchanges},
@@ -97,7 +101,12 @@ std::string manifest_text(const Manifest& manifest) {
                       {"settings", manifest.settings},
                       {"shard_state", manifest.slots},
                       {"data", manifest.data ? json_of(*manifest.data) : nlohmann::json()}};
-  if (!manifest.row_files.empty()) json["row_files"] = manifest.row_files;
+  if (format >= 5) json["row_files"] = manifest.row_files;
+  if (format >= 6) json["row_step_offset"] = manifest.row_step_offset;
+  if (format >= 6 && manifest.data) {
+    json["data"]["earlier_steps"] = data.earlier_steps;
+    json["data"]["content"] = fmt::format("{:016x}", data.content);
+  }
   json["checksum"] = checksum_of(nlohmann::json::parse(text_of(json)));
   return text_of(json) + "\n";
 }
@@ -130,6 +139,12 @@ Manifest read_manifest(const std::string& path) {
     if (format < 3) return manifest;
     json.at("first_loss").get_to(manifest.first_loss);
     if (!json.at("data").is_null()) manifest.data = data_record_of(json["data"]);
+    if (format >= 6) json.at("row_step_offset").get_to(manifest.row_step_offset);
+    if (format >= 6 && manifest.data) {
+      json["data"].at("earlier_steps").get_to(manifest.data->earlier_steps);
+      manifest.data->content =
+          std::strtoull(json["data"].at("content").get<std::string>().c_str(), nullptr, 16);
+    }
     return manifest;
   } catch (const nlohmann::json::exception& failure) {
     throw InputError(fmt::format("{} is damaged: {}", path, failure.what()));

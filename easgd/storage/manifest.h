@@ -17,6 +17,8 @@ struct DataRecord {
   // From before the data was cut in this way.
   std::uint64_t earlier_passes = 0;
   std::uint64_t earlier_samples = 0;
+  std::uint64_t earlier_steps = 0;  ///< Those of budgets that were met on other files.
+  std::uint64_t content = 0;        ///< A hash of some of the files' bytes; 0 if unknown.
 
   /// Whether their positions are the same samples.
   bool has_cut_of(const DataRecord& other) const {
@@ -37,9 +39,11 @@ struct Manifest {
   std::uint64_t frozen_hash = 0;
   /// Of its server tables, oldest first. They lie beside the checkpoints, which share them.
   std::vector<std::string> row_files;
+  /// How far their steps are ahead of the run's, since they came from an earlier run.
+  std::uint64_t row_step_offset = 0;
 };
 
-/// The text of a `manifest.json`, in format 5 if it has server tables and otherwise in 4.
+/// The text of a `manifest.json`, in the earliest of the formats 4, 5 and 6 that can hold it.
 std::string manifest_text(const Manifest& manifest);
 /// Of any format so far. Throws InputError if it is damaged, and LaterFormat.
 Manifest read_manifest(const std::string& path);

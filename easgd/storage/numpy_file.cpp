@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "easgd/base/file.h"
 #include "easgd/base/limits.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 
 namespace easgd {
@@ -39,7 +41,10 @@ std::optional<NumberType> type_of(const std::string& quoted) {
 class NpzFile final : public ArrayFile {
  public:
   explicit NpzFile(const std::string& path)
-      : path_(path), zip_(::zip_open(path.c_str(), ZIP_RDONLY, nullptr), ::zip_discard) {
+      : path_(path),
+        copy_(is_url(path) ? store::download(path) : nullptr),
+        zip_(::zip_open((copy_ ? path_of(*copy_) : path).c_str(), ZIP_RDONLY, nullptr),
+             ::zip_discard) {
     if (!zip_) throw InputError(path + " is damaged: it is not a whole .npz file");
     for (zip_int64_t index = 0; index < ::zip_get_num_entries(zip_.get(), 0); ++index) {
       const char* stored = ::zip_get_name(zip_.get(), index, 0);
@@ -91,6 +96,7 @@ class NpzFile final : public ArrayFile {
   }
 
   std::string path_;
+  std::shared_ptr<const Descriptor> copy_;
   std::unique_ptr<zip_t, decltype(&::zip_discard)> zip_;
   std::vector<std::string> names_;
 };

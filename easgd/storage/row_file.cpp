@@ -110,10 +110,11 @@ void RowFile::verify() const {
     throw InputError(path_ + " is damaged: its checksum does not match");
 }
 
-tables::Records RowFile::read(std::uint32_t section, std::size_t first, std::string& buffer) const {
+tables::Records RowFile::read(std::uint32_t section, std::size_t first, std::string& buffer,
+                              std::size_t most) const {
   const auto [all, record_bytes] = sections_[section];
-  const std::string_view part =
-      all.substr(first * record_bytes, (kBlockBytes / record_bytes + 1) * record_bytes);
+  const std::string_view part = all.substr(
+      first * record_bytes, std::min(kBlockBytes / record_bytes + 1, most) * record_bytes);
   buffer.resize(part.size());
   file_.copy(part, buffer.data());
   return {buffer, record_bytes};

@@ -50,7 +50,8 @@ class RowFile {
 
   std::size_t count(std::uint32_t section) const { return sections_[section].size(); }
   /// Copies some of a section's records, from the `first` on, into `buffer`. None at its end.
-  tables::Records read(std::uint32_t section, std::size_t first, std::string& buffer) const;
+  tables::Records read(std::uint32_t section, std::size_t first, std::string& buffer,
+                       std::size_t most = SIZE_MAX) const;
 
  private:
   std::string path_;

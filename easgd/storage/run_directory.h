@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "easgd/base/object_store.h"
 #include "easgd/storage/folder_claim.h"
 
 namespace easgd {
@@ -9,7 +10,8 @@ namespace easgd {
 /// The names of a run's files.
 class RunDirectory {
  public:
-  explicit RunDirectory(std::string path) : path_(std::move(path)) {}
+  /// It may be a store's URL. Throws InputError for any other.
+  explicit RunDirectory(const std::string& path) : path_(is_url(path) ? checked_url(path) : path) {}
 
   /// Makes a new folder under `runs/`, named after the config and the time.
   static RunDirectory make_fresh(const std::string& config_path);
@@ -36,8 +38,9 @@ class RunDirectory {
   std::string trace_file(const std::string& task) const {
     return path_ + "/traces/" + task + ".json";
   }
+  std::string optimizer_folder() const { return path_ + "/optimizer"; }
   std::string optimizer_file(const std::string& task) const {
-    return path_ + "/optimizer/" + task + ".safetensors";
+    return optimizer_folder() + "/" + task + ".safetensors";
   }
 
  private:

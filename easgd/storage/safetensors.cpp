@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <set>
 
 #include "easgd/base/file.h"
 #include "easgd/base/text.h"
@@ -70,6 +71,15 @@ std::string content_checksum(const std::string& keys, const Metadata& metadata,
   throw InputError(fmt::format("{} is damaged: {}", path, problem));
 }
 
+/// A tree of values takes some forty times the memory of its text.
+nlohmann::json parse_json(std::string_view header, const std::string& path) {
+  constexpr std::ptrdiff_t kMostValues = 4'000'000;
+  if (std::ranges::count_if(header, [](char c) { return c == ',' || c == '[' || c == '{'; }) >
+      kMostValues)
+    throw InputError(path + " has over 4 million values in its header");
+  return nlohmann::json::parse(header);
+}
+
 class SafetensorsFile final : public ArrayFile {
  public:
   explicit SafetensorsFile(const std::string& path) : path_(path), file_(path) {
@@ -81,7 +91,7 @@ class SafetensorsFile final : public ArrayFile {
     }
     const std::string_view data = content.substr(kLengthBytes + length);
     try {
-      const auto header = nlohmann::json::parse(content.substr(kLengthBytes, length));
+      const auto header = parse_json(content.substr(kLengthBytes, length), path);
       metadata = header.value(kMetadataKey, Metadata());
       for (const auto& entry : header.items()) {
         if (entry.key() != kMetadataKey) add(entry.key(), entry.value(), data);
@@ -113,7 +123,7 @@ class SafetensorsFile final : public ArrayFile {
     const bool covers_all = metadata.contains(kContentKey);
     if (const auto format =
             parse_integer(metadata.contains("easgd_format") ? metadata["easgd_format"] : ""))
-      refuse_later_format(path_, *format, 2);
+      refuse_later_format(path_, *format, kModelFormat);
     if (!metadata.contains("checksum") || !(covers_all || metadata.contains("easgd_format")))
       return;
     const std::vector<std::string> fields = split(covers_all ? metadata[kContentKey] : "", ':');
@@ -202,6 +212,20 @@ std::unique_ptr<ArrayFile> open_safetensors(const std::string& path) {
 
 Metadata read_metadata(const std::string& path) { return SafetensorsFile(path).metadata; }
 
+Metadata peek_metadata(const std::string& path) {
+  const std::unique_ptr<RandomFile> file = open_file(path);
+  std::uint64_t length = 0;
+  file->read(0, &length, kLengthBytes);
+  if (length > std::min(file->size(), kMaxHeaderBytes)) damaged(path, "its header is cut short");
+  std::string header(length, 0);
+  file->read(kLengthBytes, header.data(), length);
+  try {
+    return parse_json(header, path).value(kMetadataKey, Metadata());
+  } catch (const nlohmann::json::exception& failure) {
+    damaged(path, failure.what());
+  }
+}
+
 NumberType number_type(const std::string& name) {
   for (const auto& [own, type] : kTypes) {
     if (name == own) return type;
@@ -254,7 +278,7 @@ std::vector<std::string> server_table_names(const Metadata& metadata) {
 
 void note_server_tables(const std::vector<std::string>& names, Metadata& metadata) {
   metadata[kTablesKey] = dumped(names);
-  metadata["easgd_format"] = "2";
+  metadata["easgd_format"] = std::max<std::string>(metadata["easgd_format"], "2");
 }
 
 void save_tensors(const std::string& path, const Tensors& tensors, Metadata metadata) {
@@ -319,8 +343,10 @@ Metadata load_tensors(const std::vector<std::string>& paths, const std::vector<V
   rename_former(extras, arrays, wanted);
   std::vector<std::string> others = extra_names(files.front().metadata);
   for (const auto& buffer : extras.buffers) others.push_back(buffer.first);
+  std::set<std::string> names;
+  for (const Variable& variable : wanted) names.insert(variable.name);
   for (const std::string& name : others) {
-    if (std::ranges::count(wanted, name, &Variable::name) == 0) arrays.erase(name);
+    if (!names.contains(name)) arrays.erase(name);
   }
   check_same_model(paths.front(), arrays, wanted);
   for (const Variable& variable : wanted)

@@ -10,6 +10,8 @@
 
 namespace easgd {
 
+inline constexpr std::int64_t kModelFormat = 3;
+
 using Metadata = std::map<std::string, std::string>;
 
 using Tensors = std::vector<std::pair<std::string, Array>>;
@@ -32,7 +34,7 @@ void add_extras(const Extras& extras, Tensors& tensors, Metadata& metadata);
 void add_aliases(const Metadata& metadata, Tensors& tensors);
 /// The tensors of a file that are no variables of its model, by its metadata.
 std::vector<std::string> extra_names(const Metadata& metadata);
-/// A file with server tables has format 2.
+/// A file with server tables has at least format 2.
 std::vector<std::string> server_table_names(const Metadata& metadata);
 void note_server_tables(const std::vector<std::string>& names, Metadata& metadata);
 
@@ -52,6 +54,9 @@ std::unique_ptr<ArrayFile> open_safetensors(const std::string& path);
 
 /// Such a file's metadata, once its checksum is found to match. Throws InputError.
 Metadata read_metadata(const std::string& path);
+
+/// The same from its header alone, unchecked.
+Metadata peek_metadata(const std::string& path);
 
 /// A file that does not hold the variables that were asked for.
 class TensorMismatch : public InputError {

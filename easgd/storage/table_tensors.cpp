@@ -96,6 +96,7 @@ ModelRows::ModelRows(const std::string& path, std::span<const tables::ServerTabl
     : file_(open_safetensors(path)) {
   constexpr std::size_t kLeastPage = 128;
   constexpr std::size_t kMostPages = 1 << 20;
+  std::vector<std::uint64_t> page;
   for (const tables::ServerTable& spec : specs) {
     const auto tensors = TableTensors::find(*file_, path, spec);
     if (!tensors) {
@@ -107,10 +108,10 @@ ModelRows::ModelRows(const std::string& path, std::span<const tables::ServerTabl
         Table{*tensors, std::max(kLeastPage, tensors->rows() / kMostPages + 1)});
     std::optional<std::uint64_t> last;
     for (std::size_t first = 0; first < tensors->rows(); first += table.page) {
-      page_.resize(std::min(table.page, tensors->rows() - first));
-      tensors->read_ids(first, page_);
-      table.first_keys.push_back(tables::key_of(page_.front()));
-      for (const std::uint64_t id : page_) {
+      page.resize(std::min(table.page, tensors->rows() - first));
+      tensors->read_ids(first, page);
+      table.first_keys.push_back(tables::key_of(page.front()));
+      for (const std::uint64_t id : page) {
         if (std::exchange(last, tables::key_of(id)) < tables::key_of(id)) continue;
         throw InputError(fmt::format(
             "in {}, {}.ids is not in easgd's order; to use rows from elsewhere, start a run from "
@@ -122,6 +123,7 @@ ModelRows::ModelRows(const std::string& path, std::span<const tables::ServerTabl
 }
 
 void ModelRows::read(const std::shared_ptr<tables::RowBlock>& block) {
+  std::vector<std::uint64_t> page;
   for (std::size_t index = 0; index < tables_.size(); ++index) {
     const Table& table = tables_[index];
     tables::DistinctRows& wanted = block->tables[index];
@@ -130,10 +132,10 @@ void ModelRows::read(const std::shared_ptr<tables::RowBlock>& block) {
       const auto after = std::ranges::upper_bound(table.first_keys, tables::key_of(wanted.ids[i]));
       if (after == table.first_keys.begin()) continue;
       const std::size_t first = (after - table.first_keys.begin() - 1) * table.page;
-      page_.resize(std::min(table.page, table.tensors.rows() - first));
-      table.tensors.read_ids(first, page_);
-      if (const auto found = std::ranges::find(page_, wanted.ids[i]); found != page_.end())
-        table.tensors.read_rows(first + (found - page_.begin()), 1, &wanted.rows[i * wanted.width]);
+      page.resize(std::min(table.page, table.tensors.rows() - first));
+      table.tensors.read_ids(first, page);
+      if (const auto found = std::ranges::find(page, wanted.ids[i]); found != page.end())
+        table.tensors.read_rows(first + (found - page.begin()), 1, &wanted.rows[i * wanted.width]);
     }
   }
 }

@@ -27,7 +27,8 @@ struct TableTensors {
   void read_rows(std::size_t first, std::size_t count, float* out) const;
 };
 
-/// Finds rows in a model file, and holds only a small index of them. Throws InputError.
+/// Finds rows in a model file, and holds only a small index of them. Any thread may read. Throws
+/// InputError.
 class ModelRows final : public tables::RowSource {
  public:
   ModelRows(const std::string& path, std::span<const tables::ServerTable> specs);
@@ -43,7 +44,6 @@ class ModelRows final : public tables::RowSource {
 
   std::unique_ptr<ArrayFile> file_;
   std::vector<Table> tables_;
-  std::vector<std::uint64_t> page_;
 };
 
 }  // namespace easgd

@@ -3,6 +3,7 @@
 #include <boost/crc.hpp>
 
 #include <bit>
+#include <cstring>
 
 namespace easgd {
 
@@ -21,6 +22,12 @@ std::string tfrecord_frame(std::string_view content) {
     frame.append(part).append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
   }
   return frame;
+}
+
+bool ends_in_tfrecord_checksum(std::string_view bytes) {
+  const std::size_t covered = bytes.size() - sizeof(std::uint32_t);
+  const std::uint32_t checksum = tfrecord_checksum(bytes.substr(0, covered));
+  return std::memcmp(&checksum, &bytes[covered], sizeof checksum) == 0;
 }
 
 }  // namespace easgd

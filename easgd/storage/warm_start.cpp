@@ -7,24 +7,86 @@
 #include <numeric>
 
 #include "easgd/base/config_reading.h"
+#include "easgd/base/folders.h"
+#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/node.h"
 #include "easgd/storage/file_order.h"
+#include "easgd/storage/run_directory.h"
 #include "easgd/storage/safetensors.h"
 #include "kernels/cpu/flat.h"
 
 namespace easgd {
 
 WarmStart::WarmStart(Options train, const std::vector<Variable>& variables)
-    : train_(train), variables_(variables) {
-  if (!train.has_section("init_from")) {
-    if (train.has("init_from")) path_ = train.path("init_from");
-    return;
+    : train_(train), variables_(variables), path_(path_in(train)) {
+  if (!train.has_section("init_from") || !train.section("init_from").has("map")) return;
+  for (const Options& item : train.section("init_from").sections("map")) read_mapping(item);
+}
+
+std::string WarmStart::path_in(Options train) {
+  if (train.has_section("init_from")) return train.section("init_from").path("path");
+  return train.has("init_from") ? train.path("init_from") : "";
+}
+
+const Checkpoints::Found& WarmStart::origin() const {
+  if (origin_) return *origin_;
+  if (!is_folder(path_)) return origin_.emplace(Checkpoints::Found{{path_}});
+  const RunDirectory run(path_);
+  const Checkpoints checkpoints(run.checkpoints());
+  origin_ = config::blame(train_, "init_from", [&] { return checkpoints.find(std::nullopt); });
+  if (!origin_ && file_exists(run.model_file()))
+    origin_.emplace(Checkpoints::Found{{run.model_file()}});
+  if (!origin_)
+    train_.fail("init_from",
+                path_ + " has no checkpoint; name a run directory or a file of weights");
+  return *origin_;
+}
+
+std::deque<RowFile> WarmStart::open_rows() const {
+  if (path_.empty() || origin().manifest.row_files.empty()) return {};
+  return Checkpoints(RunDirectory(path_).checkpoints()).open_rows(origin().manifest.row_files);
+}
+
+std::set<std::string> WarmStart::mapped_layers() const {
+  std::set<std::string> layers;
+  for (const auto& each : mappings_) layers.insert(each.first.substr(0, each.first.rfind('.')));
+  return layers;
+}
+
+std::optional<std::string> WarmStart::optimizer_file(const std::string& task,
+                                                     std::size_t rank) const {
+  if (path_.empty()) return std::nullopt;
+  if (!file_exists(path_))
+    log::warning("this task cannot see train.init_from, so its optimizer starts afresh");
+  if (!is_folder(path_)) return std::nullopt;
+  const RunDirectory run(path_);
+  std::set<std::string> tasks;
+  for (const std::string& name : names_in(run.optimizer_folder())) {
+    if (name.ends_with(".safetensors") || name.ends_with(".npz"))
+      tasks.insert(split(name, '.').front());
   }
-  Options options = train.section("init_from");
-  path_ = options.path("path");
-  if (!options.has("map")) return;
-  for (const Options& item : options.sections("map")) read_mapping(item);
+  if (!tasks.empty()) {
+    return run.optimizer_file(
+        tasks.contains(task)
+            ? task
+            : *std::next(tasks.begin(), static_cast<std::ptrdiff_t>(rank % tasks.size())));
+  }
+  log::warning(path_ + " has no worker's optimizer state, so this one's starts afresh");
+  return std::nullopt;
+}
+
+void WarmStart::apply_state(const ShardState& state) const {
+  for (const auto& [slot, values] : state) {
+    if (path_.empty() || !origin().slot_files.contains(slot)) continue;
+    const auto file = open_safetensors(origin().slot_files.at(slot));
+    const std::vector<std::string> names = file->names();
+    for (const Variable& variable : variables_) {
+      if (!mappings_.contains(variable.name) && std::ranges::binary_search(names, variable.name) &&
+          file->describe(variable.name).shape == variable.shape)
+        place_in_memory(variable, file->read(variable.name).floats().data(), values.data());
+    }
+  }
 }
 
 void WarmStart::read_mapping(Options item) {
@@ -64,9 +126,15 @@ std::vector<std::int64_t> WarmStart::axes_of(const Mapping& mapping, std::size_t
 std::vector<std::string> WarmStart::apply(
     float* arena, const Extras& extras, std::span<const tables::ServerTable> server_tables) const {
   if (path_.empty()) return {};
-  const auto file = config::blame(train_, "init_from", [&] { return ArrayFile::open(path_); });
-  const std::vector<std::string> offered = file->names();
-  std::vector<std::string> unused = offered;
+  std::vector<std::unique_ptr<ArrayFile>> files;
+  std::map<std::string, ArrayFile*> file_of;
+  std::vector<std::string> offered;
+  for (const std::string& path : origin().weight_files) {
+    files.push_back(config::blame(train_, "init_from", [&] { return ArrayFile::open(path); }));
+    for (const std::string& name : files.back()->names())
+      file_of[offered.emplace_back(name)] = files.back().get();
+  }
+  std::set<std::string> unused(offered.begin(), offered.end());
   std::erase_if(unused, [&](const std::string& name) {
     return extras.aliases.contains(name) || extras.buffers.contains(name);
   });
@@ -75,14 +143,14 @@ std::vector<std::string> WarmStart::apply(
     const bool mapped = mappings_.contains(variable.name);
     const Mapping mapping =
         mapped ? mappings_.at(variable.name) : Mapping{.from = variable.name, .options = train_};
-    if (std::count(offered.begin(), offered.end(), mapping.from) == 0) {
+    if (!file_of.contains(mapping.from)) {
       if (mapped)
         mapping.options.fail("from", fmt::format("{} has no \"{}\"; it has {}", path_, mapping.from,
                                                  some_in_full(offered)));
       fresh.push_back(variable.name);
       continue;
     }
-    const Array array = file->read(mapping.from);
+    const Array array = file_of[mapping.from]->read(mapping.from);
     const std::vector<std::int64_t> axes = axes_of(mapping, array.shape.size());
     Shape shape;
     for (const std::int64_t axis : axes) shape.push_back(array.shape[axis]);
@@ -103,15 +171,26 @@ std::vector<std::string> WarmStart::apply(
     } else {
       place_in_memory(variable, values.data(), arena);
     }
-    std::erase(unused, mapping.from);
+    unused.erase(mapping.from);
+  }
+  const std::deque<RowFile> chain = open_rows();
+  std::map<std::string, std::uint32_t> widths;
+  for (const auto& table :
+       chain.empty() ? std::vector<tables::ServerTable>() : chain.back().tables()) {
+    widths[table.name] = table.width;
+    unused.insert(table.name);
   }
   for (const tables::ServerTable& table : server_tables) {
-    if (!config::blame(train_, "init_from",
-                       [&] { return TableTensors::find(*file, path_, table); })) {
-      fresh.push_back(fmt::format("{0} (which needs {0}.ids and {0}.weight)", table.name));
-      continue;
+    if (widths[table.name] == table.width) {
+      unused.erase(table.name);
+    } else if (config::blame(train_, "init_from",
+                             [&] { return TableTensors::find(*files.front(), path_, table); })) {
+      for (const char* role : {".ids", ".weight"}) unused.erase(table.name + role);
+    } else {
+      fresh.push_back(chain.empty()
+                          ? fmt::format("{0} (which needs {0}.ids and {0}.weight)", table.name)
+                          : table.name);
     }
-    for (const char* role : {".ids", ".weight"}) std::erase(unused, table.name + role);
   }
   if (fresh.size() == variables_.size() + server_tables.size()) {
     train_.fail(
@@ -123,8 +202,8 @@ std::vector<std::string> WarmStart::apply(
   if (!fresh.empty())
     lines.push_back("train.init_from leaves these at their random start: " + some_in_full(fresh));
   if (!unused.empty())
-    lines.push_back(
-        fmt::format("train.init_from does not use these of {}: {}", path_, some_in_full(unused)));
+    lines.push_back(fmt::format("train.init_from does not use these of {}: {}", path_,
+                                some_in_full({unused.begin(), unused.end()})));
   return lines;
 }
 

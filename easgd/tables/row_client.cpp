@@ -17,10 +17,12 @@ using protocol::RowRequest;
 template <class T>
 float* put_chosen(float* out, const std::vector<T>& values, std::size_t width,
                   std::span<const std::uint32_t> positions) {
+  constexpr std::size_t kWords = sizeof(T) == sizeof(float) ? 1 : 2;
+  static_assert(sizeof(T) == kWords * sizeof(float));
   kernels::with_width(width, [&](auto size) {
     for (const std::uint32_t position : positions) {
       std::memcpy(out, values.data() + position * size, size * sizeof(T));
-      out += size * sizeof(T) / sizeof(float);
+      out += size * kWords;
     }
   });
   return out;

@@ -128,7 +128,8 @@ void RowLinks::count_wait(std::size_t server, Duration more) {
   Link& link = links_[server];
   if (link.pending.empty()) return;
   // A host that has vanished closes nothing, and its successor may have another address.
-  if ((link.silent += more) > options_.lease) {
+  link.silent += more;
+  if (link.silent > options_.lease) {
     connections_.reconnect(server, true);
     for (Pending& each : link.pending) each.is_sent = false;
     link.silent = {};

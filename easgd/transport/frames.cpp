@@ -81,22 +81,32 @@ bool has_message(zmq::socket_t& socket) {
 }
 
 std::size_t send_message(zmq::socket_t& socket, Message& message, CoreSharing& sharing,
-                         const std::optional<Ticket>& ticket) {
+                         const std::optional<Ticket>& ticket,
+                         const std::function<std::shared_ptr<void>(std::size_t)>& receipt_for) {
   Payload* payload = protocol::payload_of(message);
   const bool has_payload = payload != nullptr && payload->size > 0;
   const std::string header = protocol::encode_header(message);
-  if (!send_frame(socket, header, has_payload)) return 0;
-  if (!has_payload) return header.size();
-  const std::size_t whole = header.size() + payload->size * sizeof(float);
+  const std::size_t whole = header.size() + (has_payload ? payload->size * sizeof(float) : 0);
+  const bool is_counted = receipt_for && whole > kLeastOwnFrameBytes;
+  const std::shared_ptr<void> receipt = is_counted ? receipt_for(whole) : nullptr;
   struct Loan {
     std::shared_ptr<void> owner;
     CoreSharing* sharing;
+    std::shared_ptr<void> receipt;
   };
   zmq::free_fn* let_go = [](void* /*data*/, void* hint) {
     note_handover();
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(hint));
-    loan->sharing->note_io_thread();
+    if (loan->sharing != nullptr) loan->sharing->note_io_thread();
   };
+  if (is_counted && !has_payload) {
+    const auto copy = std::make_shared<std::string>(header);
+    return send(socket, {copy->data(), whole, let_go, new Loan{copy, nullptr, receipt}}, false)
+               ? whole
+               : 0;
+  }
+  if (!send_frame(socket, header, has_payload)) return 0;
+  if (!has_payload) return whole;
   // Rows flow beside the steps, which would be pinned with them.
   if (!std::holds_alternative<protocol::RowRequest>(message) &&
       !std::holds_alternative<protocol::RowReply>(message))
@@ -106,18 +116,25 @@ std::size_t send_message(zmq::socket_t& socket, Message& message, CoreSharing& s
     send_frame(socket, "", true);
   }
   const std::size_t bytes = payload->size * sizeof(float);
-  return send(socket, {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing}},
-              false)
+  return send(
+             socket,
+             {payload->data, bytes, let_go, new Loan{std::move(payload->owner), &sharing, receipt}},
+             false)
              ? whole
              : 0;
 }
 
 std::optional<Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header,
-                                      const Redeem& redeem) {
+                                      const Redeem& redeem,
+                                      const std::function<void(std::size_t)>& note) {
   std::optional<Message> message = protocol::decode_header(header.to_string_view());
   zmq::message_t last;
   std::size_t count = 0;
-  for (bool more = header.more(); more; ++count) more = receive_frame(socket, last) && last.more();
+  if (note) note(header.size());
+  for (bool more = header.more(); more; ++count) {
+    more = receive_frame(socket, last) && last.more();
+    if (note) note(last.size());
+  }
   if (count > 0) {
     Payload* payload = message ? protocol::payload_of(*message) : nullptr;
     std::optional<Payload> found;

@@ -38,14 +38,17 @@ bool receive_frame(zmq::socket_t& socket, zmq::message_t& frame);
 bool has_message(zmq::socket_t& socket);
 
 /// The payload is not copied. With a ticket, an empty frame and the ticket go in its place. Gives
-/// the bytes of the header and the payload, or 0 if it was dropped.
+/// the bytes of the header and the payload, or 0 if it was dropped. `receipt_for` is told the size
+/// of a large one, and what it gives lives until that has been sent.
 std::size_t send_message(zmq::socket_t& socket, protocol::Message& message, CoreSharing& sharing,
-                         const std::optional<Ticket>& ticket);
+                         const std::optional<Ticket>& ticket,
+                         const std::function<std::shared_ptr<void>(std::size_t)>& receipt_for = {});
 
 using Redeem = std::function<std::optional<protocol::Payload>(const Ticket&)>;
-/// Reads the rest of the message that `header` starts.
+/// Reads the rest of the message that `header` starts, and tells `note` each frame's size.
 std::optional<protocol::Message> finish_message(zmq::socket_t& socket, const zmq::message_t& header,
-                                                const Redeem& redeem);
+                                                const Redeem& redeem,
+                                                const std::function<void(std::size_t)>& note = {});
 
 void poll(std::vector<zmq::pollitem_t>& items, Duration patience);
 

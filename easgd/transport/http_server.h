@@ -1,33 +1,55 @@
 #pragma once
 
-#include <httplib.h>
-
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <string>
-#include <thread>
+#include <string_view>
+#include <vector>
 
 namespace easgd {
 
-/// Has `server` listen on `thread`, and gives its port; or -1, with errno set if there is a cause.
-/// Port 0 takes a free one.
-inline int start_http(httplib::Server& server, const std::string& host, int asked,
-                      std::jthread& thread) {
-  // The library's own options would let a second server take half of this one's requests.
-  server.set_socket_options([](int socket) {
-    const int on = 1;
-    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  });
-  server.set_tcp_nodelay(true);
-  // A connection holds a thread, and one that was refused may have a body left unread.
-  server.set_keep_alive_max_count(1);
-  server.set_keep_alive_timeout(2);
-  errno = 0;
-  const int port = asked == 0                         ? server.bind_to_any_port(host)
-                   : server.bind_to_port(host, asked) ? asked
-                                                      : -1;
-  if (port < 0) return port;
-  thread = std::jthread([&server] { server.listen_after_bind(); });
-  while (!server.is_running()) std::this_thread::yield();
-  return port;
-}
+inline constexpr const char* kPrometheusText = "text/plain; version=0.0.4; charset=utf-8";
+
+struct HttpAnswer {
+  int status = 200;
+  std::string body;
+  const char* type = "application/json";
+  const char* allowed_method = nullptr;  ///< For a 405.
+};
+
+/// HTTP/1.1 with connections that are kept alive. One thread tends them all, so a slow or idle
+/// client holds up no other, and the memory that all of them can take is bounded.
+class HttpServer {
+ public:
+  /// To be called once, on any thread.
+  using Reply = std::function<void(HttpAnswer)>;
+
+  /// They are called on the server's thread, and must not block.
+  struct Routes {
+    /// Gives nothing for a request whose body is to go to `take`.
+    std::function<std::optional<HttpAnswer>(std::string_view method, std::string_view path)> answer;
+    /// The body is decompressed, and of a form it is the one file.
+    std::function<void(std::string body, Reply reply)> take;
+    /// Words a refusal of such a body.
+    std::function<HttpAnswer(int status, const std::string& reason)> refuse;
+    std::size_t max_body_bytes = 0;
+    std::vector<std::pair<const char*, const char*>> headers;  ///< Of every answer.
+  };
+
+  /// Port 0 takes a free one. Throws InputError, with the cause alone.
+  HttpServer(const std::string& host, int port, Routes routes);
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+  /// It takes no more bodies, waits for every Reply, and gives clients a moment to read them.
+  ~HttpServer();
+
+  int port() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace easgd

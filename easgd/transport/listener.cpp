@@ -1,9 +1,12 @@
 #include "easgd/transport/listener.h"
 
 #include <array>
+#include <cstring>
 #include <set>
 
+#include "easgd/base/log.h"
 #include "easgd/protocol/wire.h"
+#include "easgd/transport/flood_guard.h"
 #include "easgd/transport/frames.h"
 #include "easgd/transport/listen.h"
 
@@ -66,7 +69,42 @@ struct Listener::State {
   zmq::socket_t closings = frames::make_socket(context, zmq::socket_type::pair, 0);
   std::set<std::string> routes;  ///< That messages have come by.
   int searches_left = 0;         ///< For the route of a connection that has closed.
+  FloodGuard guard;
+  Instant next_guard;
+  std::size_t turns_owed = 0;  ///< Messages to read before each connection has had its turn.
+
+  void read_events();
+  void watch_for_floods(std::size_t served, bool is_drained);
 };
+
+// An event is its kind in two bytes and a descriptor in four, and then an address.
+void Listener::State::read_events() {
+  for (zmq::message_t event; frames::receive_frame(closings, event);) {
+    if (!event.more()) continue;
+    std::uint16_t kind = 0;
+    int descriptor = 0;
+    std::memcpy(&kind, event.data(), sizeof kind);
+    std::memcpy(&descriptor, event.data<char>() + sizeof kind, sizeof descriptor);
+    if (kind == ZMQ_EVENT_ACCEPTED) {
+      guard.note_opened(descriptor);
+      continue;
+    }
+    constexpr int kSearches = 3;
+    guard.note_closed(descriptor);
+    searches_left = kSearches;
+  }
+}
+
+void Listener::State::watch_for_floods(std::size_t served, bool is_drained) {
+  turns_owed = is_drained ? 0 : turns_owed - std::min(turns_owed, served);
+  if (turns_owed > 0 || Clock::now() < next_guard) return;
+  read_events();
+  if (guard.close_endless() > 0)
+    log::warning_once("a client has sent a message without an end, and has been cut off");
+  guard.tidy();
+  turns_owed = 2 * guard.connections() + 1;
+  next_guard = Clock::now() + std::chrono::milliseconds(20);
+}
 
 Listener::Listener(Descriptor socket, const Secret& secret, const ListenerOptions& options)
     : state_(new State{{CoreSharing::End::kServer, address_of(socket).is_loopback()},
@@ -86,7 +124,10 @@ Listener::Listener(Descriptor socket, const Secret& secret, const ListenerOption
   state_->socket.set(zmq::sockopt::tcp_keepalive, 1);
   state_->socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
   state_->socket.set(zmq::sockopt::router_mandatory, true);
-  zmq_socket_monitor(state_->socket.handle(), "inproc://closings", ZMQ_EVENT_DISCONNECTED);
+  state_->socket.set(zmq::sockopt::rcvhwm, 16);  // Beyond these, a client waits in TCP.
+  zmq_socket_monitor(state_->socket.handle(), "inproc://closings",
+                     ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED);
+  state_->closings.set(zmq::sockopt::rcvhwm, 0);  // A full queue would block ZeroMQ's threads.
   state_->closings.connect("inproc://closings");
   state_->socket.set(zmq::sockopt::use_fd, socket.release());
   state_->socket.bind("tcp://127.0.0.1:*");  // With a descriptor, only the scheme is used.
@@ -117,11 +158,14 @@ void Listener::serve(Duration patience, const Handler& handler) {
   const auto redeem = [&](const Ticket& ticket) {
     return slots ? slots->redeem(ticket) : std::nullopt;
   };
-  for (int served = 0; served < kMostAtOnce; ++served) {
+  int served = 0;
+  for (; served < kMostAtOnce; ++served) {
     zmq::message_t route;
     zmq::message_t header;
     if (!frames::receive_frame(socket, route) || !frames::receive_frame(socket, header)) break;
-    auto message = frames::finish_message(socket, header, redeem);
+    auto message = frames::finish_message(socket, header, redeem, [&](std::size_t bytes) {
+      state_->guard.note_frame(zmq_msg_get(header.handle(), ZMQ_SRCFD), bytes);
+    });
     if (message && std::holds_alternative<protocol::Heartbeat>(*message))
       state_->routes.insert(route.to_string());
     if (message && port && is_from_a_trainer(*message)) {
@@ -131,6 +175,7 @@ void Listener::serve(Duration patience, const Handler& handler) {
       handler(std::move(*message), route.to_string());
     }
   }
+  state_->watch_for_floods(served, served < kMostAtOnce);
   if (!port) return;
   while (auto parcel = port->in.take(Clock::now()))
     handler(std::move(parcel->message), parcel->route);
@@ -146,9 +191,7 @@ void Listener::send(const std::string& route, protocol::Message message) {
 // ZeroMQ says that some connection has closed, and which one only when it is written to. It keeps
 // a route until its last messages have been read, so one search may not do.
 std::vector<std::string> Listener::take_closed() {
-  constexpr int kSearches = 3;
-  for (zmq::message_t event; frames::receive_frame(state_->closings, event);)
-    state_->searches_left = kSearches;
+  state_->read_events();
   std::vector<std::string> closed;
   if (state_->searches_left == 0) return closed;
   --state_->searches_left;
@@ -170,10 +213,11 @@ void Listener::send_due() {
 }
 
 void Listener::send_now(const std::string& route, protocol::Message& message) {
-  if (address(state_->socket, route) != Addressed::kYes) return;
+  if (!state_->guard.has_room(route) || address(state_->socket, route) != Addressed::kYes) return;
   const protocol::Payload* payload = protocol::payload_of(message);
   frames::send_message(state_->socket, message, state_->sharing,
-                       payload != nullptr ? SlotBorrower::ticket_for(*payload) : std::nullopt);
+                       payload != nullptr ? SlotBorrower::ticket_for(*payload) : std::nullopt,
+                       [&](std::size_t bytes) { return state_->guard.count_answer(route, bytes); });
 }
 
 }  // namespace easgd

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "easgd/base/file.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
 #include "easgd/base/text_decoder.h"
@@ -67,6 +68,7 @@ std::string Secret::generate() {
 
 void write_secret(const std::string& path) {
   const std::string line = Secret::generate() + "\n";
+  require_local(path, "a new secret");
   const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line)) {
     throw InputError(

@@ -58,8 +58,8 @@ struct SegmentAllocator {
 
   explicit SegmentAllocator(SegmentMemory* from) : memory(from) {}
   template <class Other>
-  SegmentAllocator(const SegmentAllocator<Other>& other)
-      : memory(other.memory) {}  // NOLINT(*-explicit-*)
+  SegmentAllocator(const SegmentAllocator<Other>& other)  // NOLINT(*-explicit-*)
+      : memory(other.memory) {}
 
   T* allocate(std::size_t count) { return static_cast<T*>(memory->allocate(count * sizeof(T))); }
   void deallocate(T* data, std::size_t count) { memory->release(data, count * sizeof(T)); }

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from easgd import _saved_state
+from easgd import _files, _saved_state
 from easgd._native import InputError, warn
 
 _SECONDS_BETWEEN_SAVES = 1
@@ -31,25 +30,28 @@ class Registered:
     def __init__(self) -> None:
         self._objects: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
-        self._folder: Path | None = None
+        self._folder = ""
         self._job_steps = 0
         self._next_save = 0.0
         self._has_warned = False
         self.has_restored_scheduler = False
 
-    def _files(self) -> list[Path]:
-        """The oldest is first."""
-        found = self._folder.glob("*.npz") if self._folder else ()
-        return sorted((each for each in found if each.stem.isdigit()), key=lambda f: int(f.stem))
+    def _saves(self) -> list[int]:
+        """Their steps, the oldest first."""
+        stems = [name.removesuffix(".npz") for name in _files.names_in(self._folder)]
+        return sorted(int(stem) for stem in stems if stem.isdigit())
 
-    def open(self, folder: Path, job_steps: int, is_back: bool) -> None:
+    def _file(self, steps: int) -> str:
+        return f"{self._folder}/{steps}.npz"
+
+    def open(self, folder: str, job_steps: int, is_back: bool) -> None:
         self._folder, self._job_steps = folder, job_steps
         try:
-            for file in self._files():
-                if int(file.stem) > job_steps or not is_back:
-                    file.unlink()
-            for file in self._files()[-1:]:
-                self._saved = _saved_state.read(file)
+            for steps in self._saves():
+                if steps > job_steps or not is_back:
+                    _files.remove(self._file(steps))
+            for steps in self._saves()[-1:]:
+                self._saved = _saved_state.read(self._file(steps))
         except _saved_state.READ_FAILURES as failure:
             warn(f"cannot use the registered objects' state in {folder}: {failure}")
 
@@ -93,17 +95,23 @@ class Registered:
             for name, each in self._objects.items()
         }
         try:
-            _saved_state.write(self._folder / f"{self._job_steps}.npz", self._saved | states)
+            _saved_state.write(self._file(self._job_steps), self._saved | states)
         except (OSError, TypeError) as failure:
             if not self._has_warned:
                 warn(f"cannot save the registered objects' state: {failure}")
             self._has_warned = True
         with contextlib.suppress(OSError, ValueError, KeyError):
-            self._prune(self._folder.parents[1])
+            self._prune(self._folder.rsplit("/", 2)[0] + "/checkpoints")
         now = time.monotonic()
         self._next_save = now + max(_SECONDS_BETWEEN_SAVES, (now - began) / _SHARE_OF_TIME)
 
-    def _prune(self, run_dir: Path) -> None:
-        steps = json.loads(max(run_dir.glob("checkpoints/*/manifest.json")).read_text())["steps"]
-        for file in [each for each in self._files() if int(each.stem) <= steps][:-1]:
-            file.unlink()
+    def _prune(self, checkpoints: str) -> None:
+        manifests = [
+            f"{checkpoints}/{name}/manifest.json"
+            for name in _files.names_in(checkpoints)
+            if name.isdigit()
+        ]
+        with _files.reading(max(filter(_files.exists, manifests[-2:]))) as manifest:
+            last = json.loads(manifest.read_text())["steps"]
+        for steps in [each for each in self._saves() if each <= last][:-1]:
+            _files.remove(self._file(steps))

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from easgd import _saved_state
+from easgd import _files, _saved_state
 from easgd._entries import Entry, is_sharded
 from easgd._group import Group
 from easgd._native import warn
@@ -55,10 +54,10 @@ class Restart:
         """Whether the run had taken steps when this process joined."""
         self.was_reset = False
 
-    def _file(self, suffix: str = ".npz") -> Path:
+    def _file(self, suffix: str = ".npz") -> str:
         assert self.path
         rank = f".{self._rank}" if self._rank else ""
-        return Path(os.fsdecode(self.path)).with_suffix(rank + suffix)
+        return os.path.splitext(os.fsdecode(self.path))[0] + rank + suffix
 
     def note_joined(self, path: bytes | None, job_steps: int) -> None:
         self.path = path
@@ -144,7 +143,7 @@ class Restart:
 
     def _read(self) -> Any:
         try:
-            return _saved_state.read(self._file()) if self._file().exists() else None
+            return _saved_state.read(self._file()) if _files.exists(self._file()) else None
         except _saved_state.READ_FAILURES as failure:
             warn(f"cannot use the optimizer's state in {self._file()}: {failure}")
             return None

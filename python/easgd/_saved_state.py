@@ -7,7 +7,6 @@ JSON object has one key, which names the type of its value. The other members ar
 from __future__ import annotations
 
 import json
-import os
 import zipfile
 from collections import Counter, OrderedDict, deque
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from easgd import _files
 from easgd._entries import bytes_of
 
 FORMAT = 1
@@ -68,25 +68,24 @@ def _decode(node: Any, archive: Any) -> Any:
     return _SEQUENCES[kind](items) if kind in _SEQUENCES else _MAPS[kind](dict(items))
 
 
-def write(path: Path, state: Any) -> None:
+def write(path: str, state: Any) -> None:
     """The file is replaced whole, or not at all. One tensor at a time comes to the host."""
     arrays: list[Any] = []
     tree = json.dumps({"format": FORMAT, "state": encode(state, arrays)}).encode()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, array in [("tree", np.frombuffer(tree, np.uint8)), *enumerate(arrays)]:
-                plain = bytes_of(array) if isinstance(array, torch.Tensor) else array
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, plain, allow_pickle=False)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _files.writing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in [("tree", np.frombuffer(tree, np.uint8)), *enumerate(arrays)]:
+            plain = bytes_of(array) if isinstance(array, torch.Tensor) else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, plain, allow_pickle=False)
 
 
-def read(path: Path) -> Any:
+def read(path: str) -> Any:
     """Raises one of READ_FAILURES. Tensors are on the host."""
+    with _files.reading(path) as local:
+        return _read(local)
+
+
+def _read(path: Path) -> Any:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is damaged")
     with np.load(path, allow_pickle=False) as archive:

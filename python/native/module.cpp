@@ -7,7 +7,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "easgd/base/folders.h"
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 #include "easgd/cluster/sources.h"
 #include "easgd/config/document.h"
@@ -39,6 +41,24 @@ void bind_errors(nb::module_& module) {
       raised.attr("exit_code") = static_cast<int>(failure.code());
       PyErr_SetObject(kind.ptr(), raised.ptr());
     }
+  });
+}
+
+void bind_files(nb::module_& module) {
+  module.def("is_url", [](const nb::bytes& path) { return is_url(path.c_str()); });
+  module.def("names_in", [](const nb::bytes& folder) {
+    const store::Impatient impatient;
+    nb::list names;
+    for (const std::string& name : names_in(folder.c_str())) names.append(nb::bytes(name.c_str()));
+    return names;
+  });
+  module.def("copy_file", [](const nb::bytes& from, const nb::bytes& to) {
+    const store::Impatient impatient;
+    copy_file(from.c_str(), to.c_str());
+  });
+  module.def("remove_tree", [](const nb::bytes& path) {
+    const store::Impatient impatient;
+    remove_tree(path.c_str());
   });
 }
 
@@ -272,6 +292,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = easgd::split(easgd::version_line(), ' ').back();
   easgd::python::bind_errors(module);
   easgd::python::bind_cluster(module);
+  easgd::python::bind_files(module);
   easgd::python::bind_variables(module);
   easgd::python::bind_job(module);
   easgd::python::bind_group(module);

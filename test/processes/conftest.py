@@ -110,14 +110,16 @@ class Lab:
         self.folder = folder
         self.run_dir = folder / "run"
         self.started = []
+        self.env = {}
 
     def start(self, program, *arguments, env=None, terminal=None):
         inherited = {
             key: value
             for key, value in os.environ.items()
-            if key not in ("TF_CONFIG", "EASGD_SECRET")
+            if key not in ("TF_CONFIG", "EASGD_SECRET") and not key.startswith("AWS_")
         }
         inherited["CUDA_VISIBLE_DEVICES"] = ""  # The same tests on every machine.
+        inherited |= {"AWS_EC2_METADATA_DISABLED": "true"} | self.env
         log = self.folder / f"output-{len(self.started)}.txt"
         command = [BIN / program, *map(str, arguments)]
         self.started.append(Process(command, self.folder, log, inherited | (env or {}), terminal))

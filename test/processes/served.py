@@ -1,3 +1,4 @@
+import http.client
 import json
 import re
 import urllib.error
@@ -11,6 +12,24 @@ class Served:
         self.process = lab.start("easgd", "serve", model, "--port=0", *arguments)
         wait_for(lambda: "\n" in self.process.output)
         self.url = re.search(r"http://\S+", self.process.output)[0]
+
+    @classmethod
+    def at(cls, url):
+        """One that is running already."""
+        served = cls.__new__(cls)
+        served.url = url
+        return served
+
+    @property
+    def address(self):
+        return "127.0.0.1", int(self.url.split(":")[2].strip("/"))
+
+    def metrics(self):
+        connection = http.client.HTTPConnection(*self.address)
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+        pairs = (line.removeprefix("easgd_").split() for line in lines if line[0] != "#")
+        return {name: float(value) for name, value in pairs}
 
     def ask(self, route, body=None, **headers):
         """The status and the JSON."""

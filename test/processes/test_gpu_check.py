@@ -53,7 +53,7 @@ def test_logs_survive_a_timeout_and_a_failure_and_later_stages_run(lab, check):
 
 
 def test_logs_survive_the_end_of_the_check_itself(lab, check):
-    process = check("parity", easgd_tests="echo $$ is here; exec sleep 1000")
+    process = check("parity", easgd_tests="sleep 0.5; echo $$ is here; exec sleep 1000")
     log = lab.folder / "logs/check.log"
     wait_for(lambda: log.exists() and "is here" in log.read_text())
     process.popen.terminate()

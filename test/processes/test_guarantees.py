@@ -183,7 +183,9 @@ def test_a_removed_directory_is_made_again_or_left_to_another_job(lab):
 
 
 def test_a_data_error_on_the_chief_keeps_the_center(lab):
-    config = counting_job(lab, split="by_worker", samples=SAMPLES, **STREAMED)
+    config = counting_job(
+        lab, split="by_worker", samples=SAMPLES, normalize_label="none", **STREAMED
+    )
     with (lab.folder / "part-0.csv").open("a") as file:
         file.write("7\n")
     output = lab.train("--workers=2", config=config).finish(2)
@@ -245,7 +247,7 @@ def test_a_checksum_covers_the_header_and_survives_another_layout(lab):
 
     exported({"note": "added"}, 0)
     assert "checksum does not match" in exported({"seed": "9"}, 2)
-    assert "it has format 3" in exported({"easgd_format": "3"}, 2)
+    assert "it has format 4" in exported({"easgd_format": "4"}, 2)
 
 
 def test_a_torn_line_goes_and_another_hosts_log_is_its_own(lab):

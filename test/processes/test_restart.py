@@ -180,8 +180,8 @@ def test_any_plain_state_is_read_back_as_it_was(tmp_path):
             np.arange(3),
         ),
     }
-    _saved_state.write(tmp_path / "state.npz", state | {"function": print})
-    assert repr(_saved_state.read(tmp_path / "state.npz")) == repr(state)
+    _saved_state.write(f"{tmp_path}/state.npz", state | {"function": print})
+    assert repr(_saved_state.read(f"{tmp_path}/state.npz")) == repr(state)
     net = small_net()
     with ElasticAverageOptimizer(torch.optim.SGD(net.parameters(), 1), net) as wrapped:
         with pytest.raises(easgd.InputError, match="it has a range, which is not plain"):

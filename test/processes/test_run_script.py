@@ -35,7 +35,11 @@ def build_without(tmp_path):
         (tmp_path / "offered").write_text("".join(f"{w}\n" for w in words if w != package))
         env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         done = subprocess.run(
-            ["./run", "build"], cwd=tmp_path, env=env, capture_output=True, text=True
+            ["./run", "build", "-DEASGD_ARROW_DIR="],
+            cwd=tmp_path,
+            env=env,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0 and "cmake ran" in done.stdout, done
         assert "libfmt-dev" in (tmp_path / "installed").read_text()

@@ -270,7 +270,7 @@ TEST_CASE("a CSV file's faults are named with their line", "[data]") {
   check_refused([] { read_csv("a,y\n1,caf\xe9\n"); }, {"t.csv:2", "data.encoding"});
   check_refused([] { read_csv("b,y\n1,x\n"); }, {"t.csv:1", "no column is called \"a\""});
   check_refused([] { read_csv("1,x\n2,x\n"); }, {"data.columns"});
-  check_refused([] { read_csv("a,A,y\n1,2,x\n"); }, {"two columns called \"a\""});
+  check_refused([] { read_csv("a,a,y\n1,2,x\n"); }, {"two columns are called \"a\""});
   check_refused([] { read_csv("a,y\n"); }, {"has no samples"});
   check_refused([] { read_csv("a,y\n1,x.\n", "numeric: [a], label: y, class_names: [w, x]"); },
                 {"t.csv:2", R"({"x.": "x"})"});

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "easgd/base/appended_file.h"
 #include "easgd/base/file.h"
 #include "easgd/storage/checkpoints.h"
 #include "test/support/checks.h"
@@ -163,7 +164,7 @@ TEST_CASE("a running job of the first release keeps its folder", "[storage]") {
 TEST_CASE("an appended file loses a torn last line", "[storage]") {
   const TempFolder folder;
   const std::string path = folder.write("lines", "one\ntw");
-  AppendedFile(path).append("three\n");
+  AppendedFile::open(path)->append("three\n");
   CHECK(read_file(path) == "one\nthree\n");
 }
 
@@ -175,8 +176,8 @@ TEST_CASE("checkpoints that cannot be used are never silently replaced", "[stora
     expected = "every checkpoint";
   }
   SECTION("a later format") {
-    saved.folder.write("c/00000001/manifest.json", "{\"format\": 6}");
-    expected = "it has format 6";
+    saved.folder.write("c/00000001/manifest.json", "{\"format\": 7}");
+    expected = "it has format 7";
   }
   SECTION("another model") {
     saved.variables = one_variable({2, 2});

@@ -57,11 +57,11 @@ void BestModel::offer(const Evaluation& score, std::uint64_t steps, const float*
   if (!run_ || metric_ == "none" || !std::isfinite(value)) return;
   if (claim_ != nullptr) run_.emplace(claim_->folder());
   if (claim_ == nullptr && !guest_.is_welcome()) return;
-  const auto best = stored_score();
-  if (best && (metric_ == "loss" ? value >= *best : value <= *best)) return;
-  metadata_["best_score"] = fmt::format("{}", value);
-  metadata_["steps"] = std::to_string(steps);
   try {
+    const auto best = stored_score();
+    if (best && (metric_ == "loss" ? value >= *best : value <= *best)) return;
+    metadata_["best_score"] = fmt::format("{}", value);
+    metadata_["steps"] = std::to_string(steps);
     const auto save = [&](const std::string& path) {
       save_model(path, tensors_in(variables_, center), metadata_,
                  rows != nullptr ? rows->tables() : std::span<const tables::ServerTable>(),

@@ -36,9 +36,13 @@ void CenterCopy::join(const protocol::JobDirective& directive) {
                   directive.fingerprint,
                   {},
                   directive.earlier_passes,
-                  directive.earlier_samples};
+                  directive.earlier_samples,
+                  directive.earlier_steps,
+                  directive.content};
   if (manifest_.data && manifest_.data->has_cut_of(jobs) &&
-      manifest_.data->earlier_passes == jobs.earlier_passes)
+      manifest_.data->earlier_passes == jobs.earlier_passes &&
+      manifest_.data->earlier_steps == jobs.earlier_steps &&
+      manifest_.data->content == jobs.content)
     jobs.coverage = manifest_.data->coverage;
   manifest_.data = jobs;
   saved_done_ = jobs.coverage.done;

@@ -200,6 +200,7 @@ void Chief::join(Turn& turn) {
   state_.generation = view.generation;
   state_.directive = view.directive;
   copy_.join(view.directive);
+  if (RowKeeper* rows = store_.rows()) rows->set_step_offset(view.directive.row_step_offset);
   check_frozen(turn);
   hear_end(view);
   order(turn, view.directive.phase);
@@ -227,6 +228,9 @@ void Chief::open(Turn& turn) {
       .fingerprint = plan.data.fingerprint,
       .earlier_passes = plan.data.earlier_passes,
       .earlier_samples = plan.data.earlier_samples,
+      .earlier_steps = plan.data.earlier_steps,
+      .content = plan.data.content,
+      .row_step_offset = store_.rows() != nullptr ? store_.rows()->step_offset() : 0,
       .samples_a_step = static_cast<std::uint32_t>(job_.settings.train.samples_a_step()),
       .period = static_cast<std::uint32_t>(std::min<std::uint64_t>(
           algorithm_.exchanges_once ? UINT32_MAX : job_.settings.elastic.communication_period,
@@ -534,6 +538,7 @@ void Chief::save_summary() {
   if (state_.generation == 0 || start_.already_finished) return;
   summary_.generation = state_.generation;
   summary_.alarm = alarms_.raised();
+  summary_.skipped_rows = training_.skipped_rows();
   if (training_.has_data()) {
     const Manifest& copy = copy_.manifest();
     const std::uint64_t done = copy.data->coverage.done.count();

@@ -151,6 +151,8 @@ class Chief {
   std::optional<Instant> rows_missed_since_;
   bool refills_rows_ = false;  ///< Before the last score, for a server that has lost them.
   Purpose purpose_ = Purpose::kScore;
+  /// What the last failure to add a checkpoint means, if the job is to end without one.
+  protocol::Outcome unsaved_outcome_ = protocol::Outcome::kFailed;
   bool added_checkpoint_ = false;
   bool has_last_pass_ = false;  ///< In the copy, and saved.
   bool has_model_ = false;      ///< The copy is the job's result.

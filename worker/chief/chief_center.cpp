@@ -214,7 +214,7 @@ void Chief::take_center(Turn& turn) {
   if (purpose_ != Purpose::kScore) add_checkpoint(turn);
   if (purpose_ == Purpose::kLastPass && has_done_its_epochs(copy.data->coverage, copy.work.steps)) {
     has_last_pass_ = true;
-    if (!added_checkpoint_) end_with(Outcome::kFailed, alarms_.standing());
+    if (!added_checkpoint_) end_with(unsaved_outcome_, alarms_.standing());
     return begin_draining(turn);
   }
   enter(turn, Stage::kScoring);
@@ -234,11 +234,14 @@ void Chief::add_checkpoint(Turn& turn) {
   } catch (const tables::RowsUnavailable&) {
     throw;
   } catch (const Error& failure) {
-    if (purpose_ == Purpose::kLastCheckpoint) end_with(Outcome::kFailed, failure.what());
+    const bool is_away = failure.code() == ExitCode::kPeerUnreachable;
+    unsaved_outcome_ = is_away ? Outcome::kPeerLost : Outcome::kFailed;
+    if (purpose_ == Purpose::kLastCheckpoint) end_with(unsaved_outcome_, failure.what());
     alarms_.raise(turn, Alarms::Kind::kCheckpoint,
                   fmt::format("no checkpoint could be made at step {}: {}. Older checkpoints are "
-                              "unharmed; free some space",
-                              copy_.manifest().work.steps, failure.what()));
+                              "unharmed{}",
+                              copy_.manifest().work.steps, failure.what(),
+                              is_away ? "" : "; free some space"));
   }
 }
 

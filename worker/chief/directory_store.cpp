@@ -74,9 +74,16 @@ DirectoryStore::DirectoryStore(Training& training, FolderClaim* claim, bool stan
   // Counting the samples may take a pass over them, which a job under way has no need of.
   const auto summary = claim_ != nullptr ? read_summary(directory().summary_file()) : std::nullopt;
   if (!stands_in || summary) {
-    start_.already_finished =
-        training.plan(start_.checkpoint.value_or(Manifest())).budget_steps == 0 && summary &&
-        summary->outcome == protocol::Outcome::kFinished && file_exists(directory().model_file());
+    const Plan plan = training.plan(start_.checkpoint.value_or(Manifest()));
+    if (plan.leaves_new_files && !stands_in) {
+      throw InputError(fmt::format(
+          "{} has met its budget on other training files than these. Pass --resume to train on "
+          "them too, or name another --run-dir",
+          place()));
+    }
+    start_.already_finished = plan.budget_steps == 0 && summary &&
+                              summary->outcome == protocol::Outcome::kFinished &&
+                              file_exists(directory().model_file());
   }
   if (claim_ == nullptr) return;
   start_.was_left_open = file_exists(directory().servers_file());
@@ -89,6 +96,7 @@ void DirectoryStore::make_first_weights() {
   if (std::exchange(has_weights_, true) || start_.checkpoint) return;
   for (const std::string& unmatched : training_.first_weights(center_.data()))
     log::warning(unmatched);
+  training_.warm_start().apply_state(shard_state_);
 }
 
 void DirectoryStore::resume() {
@@ -165,6 +173,7 @@ void DirectoryStore::rejoin() {
 void DirectoryStore::mark_open(bool is_open) {
   is_open_ = is_open;
   if (claim_ == nullptr) return;
+  if (is_open) downloads_.reset();
   if (!is_open) return claim_->remove(directory().servers_file());
   try {
     claim_->publish(directory().servers_file(), [&](const std::string& draft) {
@@ -181,14 +190,19 @@ void DirectoryStore::add_checkpoint(const Manifest& manifest) {
   whole.settings = settings_;
   const auto add = [&](const std::vector<std::string>& row_files) {
     whole.row_files = row_files;
+    if (rows() != nullptr) whole.row_step_offset = rows()->step_offset();
     added_ = checkpoints().add(*claim_, whole, variables_, center_.data(), metadata_, shard_state_,
-                               training_.extras());
+                               training_.extras(), added_ == 0);
   };
   rows() != nullptr ? rows()->save(add) : add({});
 }
 
 void DirectoryStore::keep_checkpoint() {
-  if (claim_ != nullptr) checkpoints().prune(*claim_, job_.settings.checkpoint.keep);
+  try {
+    if (claim_ != nullptr) checkpoints().prune(*claim_, job_.settings.checkpoint.keep);
+  } catch (const StoreFailure& failure) {
+    log::warning(std::string("older checkpoints were not removed: ") + failure.what());
+  }
 }
 
 void DirectoryStore::drop_checkpoint() {
@@ -196,7 +210,11 @@ void DirectoryStore::drop_checkpoint() {
 }
 
 std::optional<std::int64_t> DirectoryStore::pin_checkpoint(std::uint64_t most_steps) {
-  return claim_ != nullptr ? checkpoints().pin(*claim_, most_steps) : std::nullopt;
+  try {
+    return claim_ != nullptr ? checkpoints().pin(*claim_, most_steps) : std::nullopt;
+  } catch (const StoreFailure&) {
+    return std::nullopt;
+  }
 }
 
 void DirectoryStore::save_model() {

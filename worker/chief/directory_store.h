@@ -36,6 +36,8 @@ class DirectoryStore final : public RunStore {
   const Job& job_;
   FolderClaim* claim_;
   bool stands_in_;
+  /// Until the servers have what the job starts from.
+  std::optional<store::KeepDownloads> downloads_{std::in_place};
   bool has_weights_ = false;
   bool is_open_ = false;
   std::int64_t added_ = 0;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 
+#include "easgd/base/folders.h"
 #include "easgd/base/signals.h"
 #include "easgd/base/text.h"
 #include "easgd/storage/run_directory.h"
@@ -23,7 +23,17 @@ RowKeeper::RowKeeper(const Training& training, const FolderClaim& claim,
       // A stop must not cut the last checkpoint short.
       client_(training.connect_rows(protocol::kChiefId,
                                     [this] { return is_filling_ && stop_requested(); })),
-      chain_(last ? last->row_files : std::vector<std::string>()) {}
+      chain_(last ? last->row_files : std::vector<std::string>()) {
+  if (last) step_offset_ = last->row_step_offset;
+}
+
+std::uint64_t RowKeeper::step_offset() {
+  if (!step_offset_) {
+    const std::deque<RowFile> first = training_.warm_start().open_rows();
+    step_offset_ = first.empty() ? 0 : first.back().step();
+  }
+  return *step_offset_;
+}
 
 Checkpoints RowKeeper::checkpoints() const {
   return Checkpoints(RunDirectory(claim_.folder()).checkpoints());
@@ -32,7 +42,7 @@ Checkpoints RowKeeper::checkpoints() const {
 void RowKeeper::follow(std::uint64_t generation, std::uint64_t step) {
   if (generation != client_->links().generation()) marks_.clear();
   client_->join(generation);
-  client_->set_step(step_ = step);
+  client_->set_step(step_ = step + step_offset_.value_or(0));
 }
 
 void RowKeeper::greet(std::size_t server) { client_->links().call(server, {}); }
@@ -55,8 +65,9 @@ bool RowKeeper::fill() {
   RowRestorer restorer(links, training_.server_tables(), empty);
   if (!chain_.empty()) {
     restorer.send_chain(checkpoints().open_rows(chain_));
-  } else if (!training_.warm_start_path().empty()) {
-    restorer.send_model(training_.warm_start_path());
+  } else if (const WarmStart& start = training_.warm_start(); !start.path().empty()) {
+    const std::deque<RowFile> first = start.open_rows();
+    first.empty() ? restorer.send_model(start.weights_file()) : restorer.send_chain(first);
   }
   restorer.finish();
   return false;
@@ -69,9 +80,9 @@ bool RowKeeper::may_extend_chain(const std::vector<Mark>& marks, std::uintmax_t 
     return false;
   std::uintmax_t chain_bytes = 0;
   for (const std::string& name : chain_) {
-    std::error_code absent;
-    chain_bytes += std::filesystem::file_size(checkpoints().row_file(name), absent);
-    if (absent) return false;
+    const auto file = stat_file(checkpoints().row_file(name));
+    if (!file) return false;
+    chain_bytes += file->size;
   }
   return chain_bytes < 2 * table_bytes;
 }

@@ -17,6 +17,9 @@ class RowKeeper {
   tables::RowClient& client() { return *client_; }
   /// `step` is the run's.
   void follow(std::uint64_t generation, std::uint64_t step);
+  /// As a `Manifest` has it. Unless it is set, it follows from where the rows come from.
+  std::uint64_t step_offset();
+  void set_step_offset(std::uint64_t offset) { step_offset_ = offset; }
   /// Tells a restarted server of the tables.
   void greet(std::size_t server);
   /// Fills the servers that are empty. True once all have their rows, and their copies.
@@ -42,6 +45,7 @@ class RowKeeper {
   bool is_filling_ = false;
   std::unique_ptr<tables::RowClient> client_;
   std::uint64_t step_ = 0;
+  std::optional<std::uint64_t> step_offset_;
   std::vector<std::string> chain_;
   std::vector<Mark>
       marks_;  ///< Of its last file; empty if the servers' rows may not follow from that.

@@ -70,6 +70,7 @@ void RowRestorer::send_chain(const std::deque<RowFile>& chain) {
     for (std::uint32_t section = 0; section < 2 * specs_.size(); ++section) {
       const tables::ServerTable& spec = specs_[tables::table_of(section)];
       const auto stored = std::ranges::find(file.tables(), spec.name, &tables::ServerTable::name);
+      if (stored == file.tables().end() || stored->width != spec.width) continue;
       const auto from =
           static_cast<std::uint32_t>(2 * (stored - file.tables().begin()) + section % 2);
       std::vector<std::size_t> places;  // Of each slot among the stored ones.

@@ -16,7 +16,7 @@ class RowRestorer {
   RowRestorer(tables::RowLinks& links, std::span<const tables::ServerTable> specs,
               std::vector<std::optional<std::uint64_t>> empty);
 
-  /// A checkpoint's. A slot that it lacks starts afresh.
+  /// A checkpoint's. A table or a slot that it lacks starts afresh.
   void send_chain(const std::deque<RowFile>& chain);
   /// Those of the tables that a model file has.
   void send_model(const std::string& path);

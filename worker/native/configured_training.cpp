@@ -19,6 +19,8 @@
 #include "models/layer_config.h"
 #include "models/layer_model.h"
 #include "models/scoring.h"
+#include "models/wiring.h"
+#include "worker/native/precedent_search.h"
 
 namespace easgd {
 
@@ -30,6 +32,8 @@ Registries Registries::built_in() {
   for (const char* name : {"csv", "tsv"}) registries.data.add(name, make_csv_source);
   registries.data.add("idx", make_idx_source);
   registries.data.add("images", make_image_source);
+  registries.data.add("libsvm", make_libsvm_source);
+  registries.data.add("parquet", make_parquet_source);
   for (const char* name : {"numpy", "npy", "npz"}) registries.data.add(name, make_numpy_source);
   registries.data.add("tfrecord", make_tfrecord_source);
   registries.data.add("synthetic", make_synthetic_source);
@@ -41,6 +45,14 @@ namespace {
 
 /// Kernels index activations with 32 bits.
 constexpr double kMaxActivations = 0x1p31;
+
+/// False where either was made without the files.
+bool are_other_files(const DataRecord& before, const DataRecord& now) {
+  if (now.content == 0) return false;
+  if (before.content != 0) return before.content != now.content;
+  // Without files, a fingerprint is no hash but a small number.
+  return before.fingerprint > UINT32_MAX && before.fingerprint != now.fingerprint;
+}
 
 }  // namespace
 
@@ -54,7 +66,8 @@ ConfiguredTraining::ConfiguredTraining(Job job, Registries registries)
   load_plugins(job_.config, registries_);
   Options optimizer_options = job_.config.required_section("optimizer");
   auto optimizer = make_optimizer(registries_.optimizers, optimizer_options);
-  read_data();
+  const std::optional<Precedent> precedent = find_precedent(job_);
+  read_data(precedent);
   const auto model = make_model();
   model_options_.reject_unknown();
   server_tables_ = server_tables_of(*model);
@@ -81,6 +94,11 @@ ConfiguredTraining::ConfiguredTraining(Job job, Registries registries)
   }
   complete(variables, std::move(optimizer), optimizer_options, &registries_.optimizers);
   check_size(*model);
+  if (precedent && model_options_.is("type", "layers")) {
+    check_same_wiring(
+        precedent->model(), precedent->place(), model_options_,
+        precedent->is_resumed() ? std::set<std::string>() : warm_start().mapped_layers());
+  }
 
   std::string architecture;
   for (const auto& [key, value] : config::flatten(model_options_.node()))
@@ -112,16 +130,21 @@ std::string ConfiguredTraining::host_only_optimizer(const Options& section) {
   }
 }
 
-void ConfiguredTraining::read_data() {
+void ConfiguredTraining::read_data(const std::optional<Precedent>& precedent) {
   const bool has_layers =
       model_options_.choice("type", registries_.models.names(), "layers") == "layers";
   const bool predicts_numbers =
       has_layers && read_loss(model_options_) == kernels::LossKind::kSquared;
   if (model_options_.has("input")) sample_shape_ = read_input(model_options_);
   if (has_layers) ask_of_data(model_options_, data_options_);
-  data_.emplace(data_options_, registries_.data, sample_shape_,
-                predicts_numbers ? Labels::Kind::kNumbers : Labels::Kind::kClasses,
-                job_.roles.trainer_count());
+  data_.emplace(
+      data_options_, registries_.data, sample_shape_,
+      predicts_numbers ? Labels::Kind::kNumbers : Labels::Kind::kClasses,
+      job_.roles.trainer_count(), true,
+      DataUse{
+          .embedded = has_layers ? embedded_columns(model_options_) : std::vector<std::string>(),
+          .precedent = precedent,
+          .has_first_weights = !WarmStart::path_in(job_.config.section("train")).empty()});
   const Columns* columns = data_->columns();
   // A resolved config's `input` and `features` must follow a change of its columns.
   if (sample_shape_.empty() || model_options_.node().find("features") != nullptr)
@@ -144,12 +167,13 @@ void ConfiguredTraining::check_best_metric() const {
 }
 
 void ConfiguredTraining::survey() {
-  data_->survey();
+  data_->survey(classes_);
   data_->expect_classes(classes_);
   if (data_->records() == nullptr) return;
   // Tasks that each looked through other files would read the same sample differently.
-  Metadata reading = metadata();
-  const std::string text = reading["preprocessing"] + reading["class_names"];
+  // The category format is only advisory, since a task without the run directory cannot know that
+  // of a run from before there were two.
+  const std::string text = data_->preprocessing_json("category_format") + metadata()["class_names"];
   required_settings_ +=
       fmt::format("reading of the data=hash {:08x}\n", XXH32(text.data(), text.size(), 0));
 }
@@ -157,6 +181,7 @@ void ConfiguredTraining::survey() {
 void ConfiguredTraining::count_ids(bool to_plan) {
   constexpr std::uint64_t kSamplesToWarn = 100'000;
   constexpr std::uint64_t kSamplesToPlan = 5'000'000;
+  if (!to_plan) count_bad_rows_ = data_->bad_row_counter();
   const auto model = make_model();
   const auto* on_device = dynamic_cast<const DeviceModel*>(model.get());
   const bool plans =
@@ -251,7 +276,8 @@ ReplicaSpec ConfiguredTraining::replica_spec(std::size_t trainer) {
           element_count(sample_shape_),
           train.samples_a_step(),
           Random(train.seed, trainer),
-          row_feed_shape().period};
+          row_feed_shape().period,
+          std::pow(data_->label_scale().deviation, 2)};
 }
 
 Scorer ConfiguredTraining::make_scorer() {
@@ -265,10 +291,11 @@ Scorer ConfiguredTraining::make_scorer() {
   const int batch_size = std::max(job_.settings.train.batch_size, server_tables_.empty() ? 1 : 512);
   return [bench = std::make_shared<Bench>(
               Bench{nullptr, make_model(), data_->scan(Split::kEval, true)}),
-          threads = device_.threads, batch_size](const float* weights, tables::RowSource* rows) {
+          threads = device_.threads, batch_size,
+          scale = data_->label_scale()](const float* weights, tables::RowSource* rows) {
     if (rows != nullptr) dynamic_cast<DeviceModel&>(*bench->model).read_rows_from(rows);
     if (!bench->device) bench->device = kernels::cpu::make_device(threads);
-    return evaluate(*bench->device, *bench->model, weights, bench->data, batch_size);
+    return evaluate(*bench->device, *bench->model, weights, bench->data, batch_size, scale);
   };
 }
 
@@ -277,6 +304,7 @@ Metadata ConfiguredTraining::metadata() const {
   metadata["architecture"] = config::to_json(model_options_.node());
   metadata["seed"] = std::to_string(job_.settings.train.seed);
   metadata["preprocessing"] = data_->preprocessing_json();
+  if (data_->needs_model_format_3()) metadata["easgd_format"] = "3";
   if (const config::Node* names = data_options_.node().find("class_names");
       names != nullptr && names->kind != config::Node::Kind::kNull) {
     metadata["class_names"] = config::to_json(*names);
@@ -300,11 +328,22 @@ Plan ConfiguredTraining::plan(const Manifest& done) {
   const TrainSettings& train = job_.settings.train;
   if (!fresh_data_) {
     DataRecord data{data_->cut(train.seed), data_->fingerprint()};
+    data.content = data_->content_hash();
     if (train.epochs) data.coverage.lengths = data_->part_lengths(data.cut);
     fresh_data_ = data;
     sees_all_files_ = data_->sees_all_files();
   }
-  Plan made = plan_epochs(done, *fresh_data_, [this] { return data_->train_samples(); });
+  const auto count = [this] { return data_->train_samples(); };
+  Plan made = plan_epochs(done, *fresh_data_, count);
+  made.leaves_new_files =
+      made.budget_steps == 0 && done.data && are_other_files(*done.data, *fresh_data_);
+  if (made.leaves_new_files && job_.accepts_changes) {  // They get a budget of their own.
+    Manifest afresh = done;
+    afresh.data = *fresh_data_;
+    afresh.data->earlier_steps = done.work.steps;
+    afresh.data->earlier_samples = done.work.samples;
+    made = plan_epochs(afresh, *fresh_data_, count);
+  }
   if (!sees_all_files_ && made.warning.empty() && made.missed_samples > 0 &&
       !made.data.coverage.done.empty()) {
     made.warning =

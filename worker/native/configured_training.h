@@ -31,8 +31,9 @@ class ConfiguredTraining final : public Training {
   /// Looks through the training files for what the config leaves to them. Call it before anything
   /// is trained, scored or saved.
   void survey();
-  /// After that, counts the ids of the first samples for each hashed table. To `plan`, it surveys
-  /// first, and counts those of server tables too. It does nothing where the files cannot be read.
+  /// After that, counts the bad rows, and the ids of the first samples for each hashed table. To
+  /// `plan`, it surveys first, and counts the ids of server tables too. It does nothing where the
+  /// files cannot be read.
   void count_ids(bool to_plan);
   const Data& data() const { return *data_; }
   Data& data() { return *data_; }
@@ -45,6 +46,9 @@ class ConfiguredTraining final : public Training {
     return data_->describe_files(rank);
   }
   std::vector<std::string> unread_files() const override { return data_->unread_files(); }
+  std::optional<std::array<std::uint64_t, 2>> skipped_rows() const override {
+    return count_bad_rows_ ? std::optional(count_bad_rows_()) : std::nullopt;
+  }
   Scorer make_scorer() override;
   int compute_threads() const override { return device_.gpus.empty() ? device_.threads : 0; }
   const OptimizerRegistry* optimizers() const override { return &registries_.optimizers; }
@@ -62,7 +66,7 @@ class ConfiguredTraining final : public Training {
   std::unique_ptr<Model> declare_model(VariableRegistry& variables);
   /// The name of one that would keep the replica off a GPU, if any.
   std::string host_only_optimizer(const Options& section);
-  void read_data();
+  void read_data(const std::optional<Precedent>& precedent);
   void check_best_metric() const;
   void check_size(const Model& model);
 
@@ -72,6 +76,7 @@ class ConfiguredTraining final : public Training {
   std::optional<Data> data_;
   std::optional<DataRecord> fresh_data_;  ///< With nothing done.
   bool sees_all_files_ = true;
+  std::function<std::array<std::uint64_t, 2>()> count_bad_rows_;
   Shape sample_shape_;
   int classes_ = 0;
   std::string host_only_;  ///< Why it cannot run on a GPU, if so.

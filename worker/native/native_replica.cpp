@@ -17,6 +17,7 @@ constexpr std::int64_t kNormInterval = 16;
 NativeReplica::NativeReplica(ReplicaSpec spec, DeviceGroup group)
     : group_(std::move(group)),
       arena_size_(spec.arena_size),
+      loss_factor_(spec.loss_factor),
       pipeline_(spec.pipeline),
       stall_clock_([this] { return group_.devices.front()->make_timer(); }),
       rows_(*pipeline_, parts_, group_.collective.get(), stall_clock_),
@@ -261,7 +262,7 @@ Measures NativeReplica::measures(bool wait) {
   Measures all;
   for (DeviceReplica& part : parts_) {
     const Measures& own = part.measures(wait);
-    all.score.loss_sum += own.score.loss_sum;
+    all.score.loss_sum += own.score.loss_sum * loss_factor_;
     all.score.correct += own.score.correct;
     all.squared_norms += own.squared_norms;
     all.samples += own.samples;

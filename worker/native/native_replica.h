@@ -23,6 +23,7 @@ struct ReplicaSpec {
   int samples_a_step = 0;
   Random seeds{0};
   std::size_t table_period = 1;  ///< Of server tables.
+  double loss_factor = 1;        ///< Brings a loss back to the units of the labels.
 };
 
 /// A worker's weights, gradients and optimizer state, and the step that moves them. Training calls
@@ -105,6 +106,7 @@ class NativeReplica final : public Replica {
 
   DeviceGroup group_;
   std::size_t arena_size_;
+  double loss_factor_;
   const OptimizerPipeline* pipeline_;
   kernels::Buffer<float> center_copy_;
   /// With rho on a GPU, where that arrives while steps still read the one before.

@@ -4,6 +4,7 @@
 
 #include "easgd/base/file.h"
 #include "easgd/base/log.h"
+#include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 #include "easgd/storage/safetensors.h"
 #include "kernels/cpu/flat.h"
@@ -40,11 +41,12 @@ void NativeReplica::save_state(const std::string& path) {
                                      slots().size() * arena_size_);
   if (!kernels::cpu::all_within(state.data(), state.size(), FLT_MAX)) return;
   try {
+    const store::Impatient impatient;
     make_folder(path.substr(0, path.rfind('/')));
     save_tensors(path, slot_variables(*pipeline_, arena_size_), state.data(),
                  {{"easgd_format", kFormat}, {"steps", std::to_string(steps())}});
   } catch (const Error& failure) {
-    log::warning(std::string("the optimizer's state was not saved: ") + failure.what());
+    log::warning_once(std::string("the optimizer's state was not saved: ") + failure.what());
   }
 }
 

@@ -1,0 +1,1 @@
+"""Benchmarks of the daily pipeline: reading, serving, and how both grow."""
