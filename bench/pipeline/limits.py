@@ -99,6 +99,9 @@ def measure(easgd: Path, scratch: Path) -> bool:
             min(cost(n) for _ in range(3)) for n in (count, 10 * count)
         )
         record(work=name, count=count, seconds=[seconds, more_seconds], mib=[mib, more_mib])
-        claim = f"{count} and {10 * count} {name}: {seconds:.3f} and {more_seconds:.3f} s, {mib:.0f} and {more_mib:.0f} MiB"
+        claim = (
+            f"{count} and {10 * count} {name}: {seconds:.3f} and {more_seconds:.3f} s, "
+            f"{mib:.0f} and {more_mib:.0f} MiB"
+        )
         met &= verdict(claim, more_seconds <= 15 * seconds and more_mib <= 10 * mib)
     return met

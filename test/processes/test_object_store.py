@@ -164,7 +164,8 @@ def test_a_pytorch_worker_keeps_its_state_in_the_bucket(lab, store):
             model(torch.ones(2)).sum().backward()
             optimizer.step()
             schedule.step()
-        json.dump([int(inner.state[model.bias]["step"]), schedule.last_epoch], open("seen.json", "w"))
+        seen = [int(inner.state[model.bias]["step"]), schedule.last_epoch]
+        json.dump(seen, open("seen.json", "w"))
     """
     for options, seen in [
         ([f"--run-dir={RUN}", "--set=train.steps=10"], [10, 10]),

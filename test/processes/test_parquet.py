@@ -54,7 +54,8 @@ def test_lists_nulls_and_folders_as_columns(lab):
     arrow(
         lab.folder,
         """
-        rows = [{"country": ["a/b", "DE", None][i // 20], "tags": [[], None, [7, None, 2**40], [i]][i % 4],
+        rows = [{"country": ["a/b", "DE", None][i // 20],
+                 "tags": [[], None, [7, None, 2**40], [i]][i % 4],
                  "point": [i / 4, -i], "flag": [True, False, None][i % 3],
                  "x": [float("nan"), None, i][i % 3], "y": i % 2} for i in range(60)]
         rows.sort(key=lambda row: ["DE", None, "a/b"].index(row["country"]))
