@@ -48,8 +48,9 @@ def cipher_ms() -> float:
 
 def exchange(programs: Path) -> list[bool]:
     secret = subprocess.check_output([programs / "easgd", "keygen"], text=True).strip()
-    commands = {wire: ours(programs, f"--wire={wire}") for wire in ("fp32", "bf16", "int8")}
-    commands["fp32 with a secret"] = ["env", f"EASGD_SECRET={secret}", *ours(programs)]
+    commands = {wire: ours(programs, f"--wire={wire}") for wire in ("fp32", "bf16", "int4")}
+    for wire in ("fp32", "int4"):
+        commands[f"{wire} with a secret"] = ["env", f"EASGD_SECRET={secret}", *commands[wire]]
     commands["fp32 by shared memory"] = ours(programs, "--shared-memory")
     for chunks, in_flight in ((4, 2), (4, 8), (1, 4)):
         flags = f"--mib={MIB} --repeats=15 --json --chunks-a-mib={chunks} --in-flight={in_flight}"
@@ -67,7 +68,8 @@ def exchange(programs: Path) -> list[bool]:
     ]
     secured = ms["fp32 with a secret"]
     met = [
-        at_most(ms["fp32"] / plain, "the time of plain sockets", 1.15),
+        at_most(ms["fp32"] / plain, "the time of plain sockets", 1.1),
+        at_most(ms["int4 with a secret"] / plain, "that, in int4 with a secret", 1),
         at_most(ms["bf16"] / plain, "that, in bf16", 0.7),
         at_most(secured / (plain + cipher), "that and the cipher's, with a secret", 1.25),
         at_least(MIB * 2**23 / secured / 1e6, "1 Gbit/s each way, with a secret", 1),

@@ -92,7 +92,8 @@ def follow(easgd: Path, train: list[str | Path], scratch: Path, row: dict[str, o
     try:
         wait_for("a checkpoint", lambda: list(run.glob("checkpoints/*/manifest.json")))
         with server([easgd, "serve", run]) as (port, _), ThreadPoolExecutor() as pool:
-            loading, seen = pool.submit(load, scratch, port, json.dumps(row), 8, 20), set()
+            loading = pool.submit(load, scratch, port, json.dumps(row), 8, 20)
+            seen: set[str] = set()
             while not loading.done():
                 name = json.loads(ask(port, "/model"))["name"]
                 if seen and name not in seen:
