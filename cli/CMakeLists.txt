@@ -18,8 +18,8 @@ easgd_program(easgd
           optimizers.cpp reception.cpp script.cpp
           serve.cpp supervisor.cpp task.cpp train.cpp plan.cpp memory_plan.cpp
           status.cpp status_client.cpp
-          manifests/command.cpp manifests/kubernetes.cpp manifests/pods.cpp
-          manifests/request.cpp manifests/slurm.cpp
+          manifests/command.cpp manifests/katib.cpp manifests/kubernetes.cpp manifests/pods.cpp
+          manifests/request.cpp manifests/slurm.cpp manifests/workloads.cpp
           sweeping/command.cpp sweeping/findings.cpp sweeping/grid.cpp sweeping/outcome.cpp
           sweeping/report.cpp sweeping/runner.cpp sweeping/spec.cpp sweeping/tables.cpp
   USES easgd_library

@@ -26,9 +26,24 @@ Invitation Invitation::parse(const std::string& text) {
   }
 }
 
-std::string open_tf_config(const std::vector<Address>& servers, const Task& task) {
+void check_takes_any_workers(const Job& job, const std::string& flag) {
+  const ElasticSettings& elastic = job.settings.elastic;
+  if (job.settings.train.deterministic) {
+    Options(job.config)
+        .section("train")
+        .fail("deterministic", "cannot hold for workers that come and go");
+  }
+  if (elastic.moving_rate(1) != elastic.moving_rate(2)) {
+    throw InputError("this elastic.moving_rate depends on the number of workers, which " + flag +
+                     " leaves open; "
+                     "set it to a number");
+  }
+}
+
+std::string open_tf_config(const std::vector<Address>& servers, const Task& task, bool has_chief) {
   const std::string unused = "127.0.0.1:1";  // Only servers are ever dialled.
-  json cluster{{"chief", json::array({unused})}};
+  json cluster;
+  if (has_chief) cluster["chief"] = json::array({unused});
   cluster["worker"][std::to_string(task.job == "worker" ? task.index : 0)] = unused;
   for (std::size_t index = 0; index < servers.size(); ++index)
     cluster["ps"][std::to_string(index)] = servers[index].to_string();

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "easgd/cluster.h"
+#include "easgd/job/job.h"
 
 namespace easgd::cli {
 
@@ -20,7 +20,11 @@ struct Invitation {
   static Invitation parse(const std::string& text);
 };
 
-/// The `TF_CONFIG` of a task in a job that has a chief and takes any number of workers.
-std::string open_tf_config(const std::vector<Address>& servers, const Task& task);
+/// Throws InputError for settings that need the number of workers, which `flag` leaves open.
+void check_takes_any_workers(const Job& job, const std::string& flag);
+
+/// The `TF_CONFIG` of a task in a job that takes any number of workers.
+std::string open_tf_config(const std::vector<Address>& servers, const Task& task,
+                           bool has_chief = true);
 
 }  // namespace easgd::cli

@@ -127,7 +127,7 @@ ExitCode join_job_at(const Flags& flags) {
   }
   launch.environment.push_back("TF_CONFIG=" + tf_config);
   fmt::print(stderr, "Joining the job at {} as {}.\n", door.to_string(), launch.name);
-  return keep_running(launch, restarts, [&] { return guest.stay(); });
+  return keep_running({launch}, restarts, [&] { return guest.stay(); });
 }
 
 }  // namespace

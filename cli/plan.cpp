@@ -240,7 +240,7 @@ Json ask_program(const Flags& flags, const Job& job, Options given) {
       "TF_CONFIG=" + (job.roles.is_open ? open_tf_config(job.servers().addresses, {"chief", 0})
                                         : tf_config_of(job.cluster, job.task)));
   launch.prints_to_errors = true;
-  if (const ExitCode code = keep_running(launch, 0); code != ExitCode::kFinished)
+  if (const ExitCode code = keep_running({launch}, 0); code != ExitCode::kFinished)
     throw Error(fmt::format("the program exited with code {}", static_cast<int>(code)), code);
   Json described = Json::parse(read_file(answer.path()), nullptr, false);
   if (described.is_discarded()) throw Error("the program ended without making an easgd optimizer");

@@ -49,17 +49,7 @@ Reception::Reception(const Flags& flags, const Job& job)
       command_(flags.command()),
       workers_(flags.integer("workers", 0, kMaxTrainers)
                    .value_or(static_cast<int>(job.roles.trainers.size()))) {
-  const ElasticSettings& elastic = job.settings.elastic;
-  if (job.settings.train.deterministic) {
-    Options(job.config)
-        .section("train")
-        .fail("deterministic", "cannot hold for workers that come and go");
-  }
-  if (elastic.moving_rate(1) != elastic.moving_rate(2)) {
-    throw InputError(
-        "this elastic.moving_rate depends on the number of workers, which --listen leaves open; "
-        "set it to a number");
-  }
+  check_takes_any_workers(job, "--listen");
   if (address_.port + job.roles.servers.size() > 65536)
     throw InputError("--listen: each server takes the next port, and too few are left");
   for (std::size_t server = 0; server < job.roles.servers.size(); ++server) {

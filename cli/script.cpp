@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "easgd/base/process.h"
@@ -67,6 +68,12 @@ std::vector<std::string> script_environment(const Job& job, const std::string& c
   if (job.settings.train.threads || !environment("OMP_NUM_THREADS"))
     entries.push_back(fmt::format("OMP_NUM_THREADS={}", job.threads()));
   return entries;
+}
+
+bool launches_a_group(const std::vector<std::string>& command) {
+  return std::ranges::any_of(command, [](const std::string& word) {
+    return std::filesystem::path(word).filename() == "torchrun" || word == "torch.distributed.run";
+  });
 }
 
 std::string shell_word(const std::string& text) {

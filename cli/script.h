@@ -37,6 +37,9 @@ ScriptJob script_job(JobSize size, Options config);
 /// What a worker's program is told beside `TF_CONFIG`, as `NAME=VALUE`. `config` is a path or JSON.
 std::vector<std::string> script_environment(const Job& job, const std::string& config);
 
+/// Whether it is torchrun, which exits with 1 however its ranks have ended.
+bool launches_a_group(const std::vector<std::string>& command);
+
 /// One word of bash. sbatch refuses a script with a carriage return in it.
 std::string shell_word(const std::string& text);
 

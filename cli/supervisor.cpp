@@ -180,27 +180,36 @@ class Supervisor {
 
 }  // namespace
 
-ExitCode keep_running(const Launch& launch, int max_restarts, const std::function<bool()>& tend) {
+ExitCode keep_running(const std::vector<Launch>& launches, int max_restarts,
+                      const std::function<bool()>& tend) {
   catch_stop_signals();
   Children children;
-  children.start(launch);
-  for (bool is_stopping = false;; std::this_thread::sleep_for(50ms)) {
+  for (const Launch& launch : launches) children.start(launch);
+  std::map<std::string, int> restarts;
+  Verdict outcome;
+  for (bool is_stopping = false; children.size() > 0; std::this_thread::sleep_for(50ms)) {
     if (stop_requested() && !std::exchange(is_stopping, true)) children.signal_all(SIGTERM);
     const std::vector<Children::Exit> exits = children.reap();
     for (const Children::Line& line : children.read_lines())
       fmt::print(line.is_error ? stderr : stdout, "{}\n", line.text);
     std::fflush(stdout);
     const bool is_group = tend && tend();
-    if (exits.empty()) continue;
-    const bool is_vague = hides_cause(exits.front(), is_group);
-    if (is_vague && stop_requested()) return stop_exit_code();
-    if (exits.front().signal == 0 && !is_vague) return static_cast<ExitCode>(exits.front().code);
-    const Verdict verdict = verdict_on(exits.front());
-    if (verdict.failure.empty()) return verdict.code;
-    if (is_stopping || max_restarts-- == 0) throw Error(verdict.failure, verdict.code);
-    fmt::print(stderr, "{}; restarting it\n", verdict.failure);
-    children.start(launch);
+    for (const Children::Exit& exit : exits) {
+      const bool is_vague = hides_cause(exit, is_group && exit.name == launches.front().name);
+      const Verdict verdict = is_vague && stop_requested() ? Verdict{stop_exit_code()}
+                              : is_vague || exit.signal != 0
+                                  ? verdict_on(exit)
+                                  : Verdict{static_cast<ExitCode>(exit.code)};
+      if (!verdict.failure.empty() && !is_stopping && restarts[exit.name]++ < max_restarts) {
+        fmt::print(stderr, "{}; restarting it\n", verdict.failure);
+        children.start(*std::ranges::find(launches, exit.name, &Launch::name));
+      } else if (outcome.code == ExitCode::kFinished) {
+        outcome = verdict;
+      }
+    }
   }
+  if (!outcome.failure.empty()) throw Error(outcome.failure, outcome.code);
+  return outcome.code;
 }
 
 Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,

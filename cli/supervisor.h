@@ -23,9 +23,10 @@ struct Verdict {
 Verdict supervise(const std::vector<Launch>& launches, const Servers& first_server,
                   int max_restarts, Console& console);
 
-/// Runs one process to its end, and starts it again if it is killed or crashes. `tend` is
-/// called all along, and says whether the process has launched a group. Throws Error.
-ExitCode keep_running(const Launch& launch, int max_restarts,
+/// Runs each process to its end, and starts it again if it is killed or crashes. `tend` is called
+/// all along, and says whether the first has launched a group. Gives the first code that is not 0.
+/// Throws Error.
+ExitCode keep_running(const std::vector<Launch>& launches, int max_restarts,
                       const std::function<bool()>& tend = {});
 
 }  // namespace easgd::cli

@@ -15,10 +15,12 @@ config={config}
 cd {folder}
 mkdir -p "$run_dir"
 printf %s "$config" >"$run_dir/submitted.yaml"
+failures=$run_dir/.failures
+: >"$failures"
 {keygen}
 # The ports differ from job to job, since another may share a host.
 task=("$easgd" task "$run_dir/submitted.yaml" "--run-dir=$run_dir" --ps={servers} --max-restarts=3
-  "--port=$((10000 + SLURM_JOB_ID % 300 * 64))"{arguments})
+  "--note-failure=$failures" "--port=$((10000 + SLURM_JOB_ID % 300 * 64))"{arguments})
 
 # Slurm signals this shell when it cancels, requeues or preempts the job, but not before its time
 # limit. The tasks save either way.
@@ -27,6 +29,20 @@ trap 'ended_by_slurm=true' TERM
 code=0
 srun --export=ALL --kill-on-bad-exit=0 --wait=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   "${{task[@]}}" || code=$?
+
+# srun exits with 1 if any process ever ran out of memory, even one that was started again. So the
+# tasks' own codes and the run's summary come first.
+has_ended_as() {{
+  [[ $run_dir/summary.json -nt $run_dir/submitted.yaml ]] &&
+    grep -Eq "\"status\": ?\"$1\"" "$run_dir/summary.json"
+}}
+if [[ -s $failures ]]; then
+  code=$(sort -n "$failures" | tail -n 1)
+elif has_ended_as finished; then
+  code=0
+elif has_ended_as interrupted; then
+  code=143
+fi
 
 # 143: the time limit is near. 200: a task stayed unreachable, which is also what servers say when
 # the workers have failed to start. So only a job that has trained gets another turn.

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <ranges>
 
+#include "cli/script.h"
 #include "easgd/base/object_store.h"
 #include "easgd/base/text.h"
 
@@ -13,6 +15,8 @@ namespace {
 constexpr int kUser = 65532;
 /// A server stays 25 seconds for a checkpoint, and the chief then scores the center.
 constexpr int kGraceSeconds = 120;
+/// How long a pod stays on a node that does not answer. Kubernetes would allow 300.
+constexpr int kLostNodeSeconds = 30;
 constexpr const char* kLabel = "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?";
 constexpr const char* kDottedName = "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?";
 constexpr const char* kNameRemedy = "small letters, digits and dashes";
@@ -95,6 +99,8 @@ Pods::Json Pods::pod(const std::string& role, const std::string& container,
           {"command", unexpanded(command)},
           {"workingDir", mount_}};
   only["env"].push_back({{"name", "HOME"}, {"value", "/tmp"}});
+  // The user has no name in most images, and PyTorch asks for one.
+  only["env"].push_back({{"name", "USER"}, {"value", "easgd"}});
   if (environment_) only["envFrom"].push_back({{"secretRef", {{"name", *environment_}}}});
   only["securityContext"] = {{"allowPrivilegeEscalation", false},
                              {"readOnlyRootFilesystem", true},
@@ -118,7 +124,8 @@ Pods::Json Pods::resources(const std::string& role, bool trains) const {
 }
 
 Pods::Json Pods::task(const std::string& role, const std::string& container,
-                      const std::vector<std::string>& arguments) const {
+                      const std::vector<std::string>& arguments,
+                      const std::vector<std::string>& expanded) const {
   const bool trains = role == "worker" || (role == "chief" && request_.chief_trains);
   std::vector<std::string> command{"easgd", "task", "/etc/easgd/job.yaml",
                                    "--paths-from=" + mount_};
@@ -126,15 +133,29 @@ Pods::Json Pods::task(const std::string& role, const std::string& container,
   // With no limit on its processor time, a pod would otherwise take its node's every core.
   if (trains && !request_.has_threads)
     command.push_back(fmt::format("--set=train.threads={}", request_.cpus));
+  // A group's launcher ends with any of its ranks, and is the quicker to start again in place.
+  if (trains && launches_a_group(request_.command)) command.emplace_back("--max-restarts=3");
+  const auto flags_end = std::ssize(command);
   if (!request_.command.empty()) command.emplace_back("--");
   command.insert(command.end(), request_.command.begin(), request_.command.end());
 
   Json made = pod(role, container, image_, command, true);
+  // Istio's sidecar never ends, and neither would the job. Its older releases read the annotation.
+  for (const char* part : {"labels", "annotations"})
+    made["metadata"][part]["sidecar.istio.io/inject"] = "false";
   Json& spec = made["spec"];
   spec["terminationGracePeriodSeconds"] = kGraceSeconds;
+  for (const char* taint : {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}) {
+    spec["tolerations"].push_back({{"key", taint},
+                                   {"operator", "Exists"},
+                                   {"effect", "NoExecute"},
+                                   {"tolerationSeconds", kLostNodeSeconds}});
+  }
   add_volume(spec, "config", "/etc/easgd", "configMap", {{"name", request_.name}}, false);
   if (trains) add_volume(spec, "shm", "/dev/shm", "emptyDir", {{"medium", "Memory"}});
   Json& only = spec["containers"][0];
+  for (const std::string& word : expanded | std::views::reverse)
+    only["command"].insert(only["command"].begin() + flags_end, word);
   only["env"].push_back(
       {{"name", "EASGD_SECRET"},
        {"valueFrom", {{"secretKeyRef", {{"name", secret_}, {"key", "secret"}}}}}});

@@ -20,9 +20,11 @@ class Pods {
   Json object(const std::string& version, const std::string& kind,
               const std::string& role = "") const;
   Json labels(const std::string& role) const;
-  /// The template of a role's pods. `arguments` are further flags of `easgd task`.
+  /// The template of a role's pods. `arguments` are further flags of `easgd task`, and so are
+  /// `expanded`, in which a kubelet replaces `$(NAME)`.
   Json task(const std::string& role, const std::string& container,
-            const std::vector<std::string>& arguments) const;
+            const std::vector<std::string>& arguments,
+            const std::vector<std::string>& expanded) const;
   /// A Deployment and its Service, of a program that only reads the volume.
   std::vector<Json> web_service(const std::string& role, const std::string& image,
                                 const std::vector<std::string>& command, int port,

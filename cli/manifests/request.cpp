@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 
+#include "cli/invitation.h"
 #include "cli/script.h"
 #include "easgd/base/log.h"
 #include "easgd/base/object_store.h"
@@ -23,30 +24,36 @@ constexpr std::size_t kServerOverheadBytes = std::size_t{160} << 20U;
 
 /// The targets that a flag is for, if not all.
 const std::map<std::string, std::string>& flag_targets() {
-  static const std::map<std::string, std::string> targets{
-      {"image", "tfjob jobs katib serve"},
-      {"namespace", "tfjob jobs katib serve"},
-      {"claim", "tfjob jobs katib serve"},
-      {"mount", "tfjob jobs katib serve"},
-      {"env-from", "tfjob jobs katib serve"},
-      {"service-account", "tfjob jobs katib serve"},
-      {"secret", "tfjob jobs katib"},
-      {"storage", "tfjob jobs katib"},
-      {"tensorboard", "tfjob jobs katib"},
-      {"evaluator", "tfjob jobs"},
-      {"vary", "katib"},
-      {"time", "slurm"}};
+  static const std::string jobs = "jobs jobset trainjob ";
+  static const std::string training = jobs + "tfjob katib ";
+  static const std::string pods = training + "serve ";
+  static const std::map<std::string, std::string> targets{{"image", pods},
+                                                          {"namespace", pods},
+                                                          {"claim", pods},
+                                                          {"mount", pods},
+                                                          {"env-from", pods},
+                                                          {"service-account", pods},
+                                                          {"secret", training},
+                                                          {"storage", training},
+                                                          {"tensorboard", training},
+                                                          {"evaluator", jobs + "tfjob "},
+                                                          {"scalable", jobs + "tfjob "},
+                                                          {"max-restarts", jobs + "katib "},
+                                                          {"vary", "katib "},
+                                                          {"trial", "katib "},
+                                                          {"time", "slurm "}};
   return targets;
 }
 
 std::string read_target(const Flags& flags) {
-  const std::vector<std::string> targets{"tfjob", "jobs", "slurm", "katib", "serve"};
+  const std::vector<std::string> targets{"tfjob",    "jobs",  "slurm", "jobset",
+                                         "trainjob", "katib", "serve"};
   std::string target = lower_case(flags.text("for").value_or(""));
   if (std::count(targets.begin(), targets.end(), target) == 0)
     throw InputError("say what the manifest is --for: " + join(targets));
   for (const auto& [flag, fitting] : flag_targets()) {
     // One command line may then serve every target.
-    if (flags.has(flag) && fitting.find(target) == std::string::npos)
+    if (flags.has(flag) && fitting.find(target + " ") == std::string::npos)
       log::warning(fmt::format("--{} means nothing --for {}", flag, target));
   }
   return target;
@@ -70,9 +77,11 @@ void check_model(const Job& planned, ManifestRequest& request) {
   Job job = planned;
   job.settings.placement.allow_soft_placement = true;  // The GPUs are elsewhere.
   job.settings.run_dir.reset();
+  job.roles.is_open = request.is_scalable;
   const store::Impatient impatient;
   try {
     worker::ConfiguredTraining training(job, Registries::built_in());
+    request.lacks_eval = !training.data().has_eval();
     training.count_ids(true);
     std::size_t largest = 0;
     for (std::size_t shard = 0; shard < training.layout().shard_count(); ++shard)
@@ -119,7 +128,8 @@ std::optional<std::string> matching(const Flags& flags, const std::string& flag,
 
 std::vector<Flag> manifest_flags() {
   std::vector<Flag> flags = with_size_flags(config_flags());
-  flags.insert(flags.begin(), {"for", "TARGET", "tfjob, jobs, slurm, katib or serve"});
+  flags.insert(flags.begin(),
+               {"for", "TARGET", "jobs, jobset, trainjob, tfjob, katib, serve or slurm"});
   flags.insert(
       flags.end(),
       {{"name", "NAME", "The job's; by default from the config's file"},
@@ -136,8 +146,11 @@ std::vector<Flag> manifest_flags() {
        {"claim", "NAME", "A volume claim that exists, in place of a new one"},
        {"storage", "SIZE", "Of the new claim; 10Gi by default"},
        {"mount", "DIR", "Where the volume is, and relative paths start; /data by default"},
+       {"scalable", "", "Lets the number of workers change while the job runs"},
+       {"max-restarts", "N", "How often a Job replaces each pod; 20 by default"},
        {"evaluator", "", "Adds an evaluator"},
        {"tensorboard", "", "Adds a TensorBoard"},
+       {"trial", "KIND", "For Katib: tfjob (the default), jobset or trainjob"},
        {"vary", "KEY=A,B,C", "For Katib, repeatable; by default periods 1, 4, 16 and 64"}});
   return flags;
 }
@@ -182,7 +195,22 @@ ManifestRequest read_manifest_request(const Flags& flags) {
   if (settings.network.emulate)
     log::warning(
         "network.emulate will slow the real network; remove it with --set network.emulate=null");
-  if (request.command.empty()) check_model(job, request);
+  const auto applies = [&](const char* flag) {
+    return flags.has(flag) && flag_targets().at(flag).find(target + " ") != std::string::npos;
+  };
+  request.trial = matching(flags, "trial", "tfjob|jobset|trainjob", "tfjob, jobset or trainjob")
+                      .value_or(request.trial);
+  request.max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(20);
+  request.is_scalable = applies("scalable");
+  if (request.is_scalable) check_takes_any_workers(job, "--scalable");
+  request.has_evaluator = applies("evaluator");
+  if (request.has_evaluator && !request.command.empty())
+    throw InputError(
+        "a program with its own loop has no --evaluator; score the center in a worker");
+  if (request.command.empty()) {
+    request.lacks_eval = !config.section("data").has("eval");
+    check_model(job, request);
+  }
   for (const char* key : {"cluster=null", "run_dir=null", "network.listen=null"})
     config::assign(request.config, key);
   return request;

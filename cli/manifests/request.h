@@ -23,6 +23,11 @@ struct ManifestRequest {
   int cpus = 1;  ///< For each worker, as are `gpus` and `memory`.
   int gpus = 0;
   std::optional<std::string> memory;
+  std::string trial = "tfjob";  ///< The kind of Katib's.
+  int max_restarts = 0;         ///< Of each pod.
+  bool is_scalable = false;     ///< The number of workers may change while it runs.
+  bool has_evaluator = false;
+  bool lacks_eval = false;  ///< It is known to have no evaluation data.
   bool chief_trains = false;
   bool has_threads = false;  ///< The config says how many.
   bool has_secret = false;

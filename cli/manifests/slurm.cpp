@@ -5,7 +5,6 @@
 #include "cli/children.h"
 #include "cli/manifests/request.h"
 #include "cli/script.h"
-#include "easgd/base/log.h"
 #include "easgd/base/text.h"
 #include "easgd/config/document.h"
 
@@ -16,16 +15,22 @@ constexpr std::string_view kBatchScript =
 #include <job.sbatch.inc>
     ;
 
+/// Slurm gives every task the same, so servers that were tasks would be given GPUs.
+bool has_servers_beside(const ManifestRequest& request) {
+  return request.gpus > 0 && request.servers > 0;
+}
+
 std::string resource_lines(const ManifestRequest& request, const Flags& flags) {
   std::string lines;
   if (request.gpus > 0) lines += fmt::format("#SBATCH --gpus-per-task={}\n", request.gpus);
-  if (request.gpus > 0 && request.servers > 0)
-    log::warning(
-        "Slurm will give GPUs to the servers too; with --ps 0 the workers hold the shards");
   if (const auto& memory = request.memory) {
     const std::size_t unit = memory->find_first_of("MGT");
-    const std::int64_t mebibytes = parse_integer(memory->substr(0, unit)).value_or(0)
-                                   << (10 * std::string_view("MGT").find(memory->at(unit)));
+    std::int64_t mebibytes = parse_integer(memory->substr(0, unit)).value_or(0)
+                             << (10 * std::string_view("MGT").find(memory->at(unit)));
+    if (has_servers_beside(request)) {
+      mebibytes += static_cast<std::int64_t>(request.server_bytes.value_or(0) >> 20U) *
+                   ((request.servers - 1) / request.workers + 1);
+    }
     lines += fmt::format("#SBATCH --mem-per-cpu={}M\n", (mebibytes - 1) / request.cpus + 1);
   }
   if (const auto time =
@@ -39,6 +44,7 @@ std::string resource_lines(const ManifestRequest& request, const Flags& flags) {
 std::string slurm_script(const ManifestRequest& request, const Flags& flags) {
   namespace fs = std::filesystem;
   std::vector<std::string> words{""};
+  if (has_servers_beside(request)) words.emplace_back("--ps-beside");
   if (!request.has_threads) words.emplace_back(R"("--set=train.threads=$SLURM_CPUS_PER_TASK")");
   if (!request.has_secret) words.emplace_back(R"("--set=network.secret_file=$run_dir/job.secret")");
   if (!flags.operands().empty())
@@ -52,8 +58,8 @@ std::string slurm_script(const ManifestRequest& request, const Flags& flags) {
   }
   return fmt::format(
       fmt::runtime(kBatchScript), fmt::arg("name", request.name),
-      fmt::arg("tasks", request.servers + request.workers), fmt::arg("cpus", request.cpus),
-      fmt::arg("resources", resource_lines(request, flags)),
+      fmt::arg("tasks", request.workers + (has_servers_beside(request) ? 0 : request.servers)),
+      fmt::arg("cpus", request.cpus), fmt::arg("resources", resource_lines(request, flags)),
       fmt::arg("easgd", shell_word(program_path("easgd"))),
       fmt::arg("run_dir", shell_word(absolute_path(request.run_dir))),
       fmt::arg("config", shell_word(config::to_yaml(request.config.node()))),

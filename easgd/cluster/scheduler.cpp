@@ -3,6 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
+#include <map>
+#include <memory>
 #include <numeric>
 #include <utility>
 
@@ -68,9 +72,32 @@ struct Launched {
   int slot = 0;  ///< Among the tasks of its host.
 };
 
+/// A node's name in Slurm need not be a host's. Where `scontrol` cannot say, it is taken for one.
+std::vector<std::string> node_addresses(const std::string& list) {
+  std::vector<std::string> names = expand_hosts(list);
+  if (!environment("SLURMD_NODENAME")) return names;
+  const std::unique_ptr<FILE, int (*)(FILE*)> output(
+      // NOLINTNEXTLINE(bugprone-command-processor): The shell quotes the one word that varies.
+      ::popen(R"(scontrol --oneliner show node "$SLURM_STEP_NODELIST" 2>/dev/null)", "re"),
+      ::pclose);
+  std::map<std::string, std::string> addresses;
+  std::string node;
+  std::array<char, 1024> word{};
+  while (output && std::fscanf(output.get(), "%1023s", word.data()) == 1) {
+    const std::string_view text = word.data();
+    if (text.starts_with("NodeName=")) node = text.substr(text.find('=') + 1);
+    if (text.starts_with("NodeAddr=")) addresses.emplace(node, text.substr(text.find('=') + 1));
+  }
+  for (std::string& name : names) {
+    if (const auto found = addresses.find(name); found != addresses.end()) name = found->second;
+    if (name.find(':') != std::string::npos) name = fmt::format("[{}]", name);
+  }
+  return names;
+}
+
 Launched by_slurm(int size) {
   Launched launched{"Slurm", count_variable("SLURM_PROCID", 0, size - 1), size,
-                    read_variable("SLURM_STEP_NODELIST", expand_hosts),
+                    read_variable("SLURM_STEP_NODELIST", node_addresses),
                     read_variable("SLURM_STEP_TASKS_PER_NODE", expand_task_counts)};
   const std::vector<int>& counts = launched.counts;
   if (counts.size() != launched.hosts.size() ||
@@ -100,7 +127,7 @@ Launched by_mpi(int size, const char* rank, const char* local_size) {
   return launched;
 }
 
-std::optional<Launched> find_launch() {
+std::optional<Launched> find_launch(const Placing& placing) {
   const auto size = [](const char* name) {
     return environment(name) ? count_variable(name, 1, kMostLaunched) : 0;
   };
@@ -111,14 +138,15 @@ std::optional<Launched> find_launch() {
   const int steps = size("SLURM_STEP_NUM_TASKS");
   if (const int ranks = size("PMI_SIZE"); ranks > 1 && ranks != steps)
     return by_mpi(ranks, "PMI_RANK", "MPI_LOCALNRANKS");
-  if (steps > 1) return by_slurm(steps);
+  if (steps > (placing.has_servers_beside ? 0 : 1)) return by_slurm(steps);
   if (!environment("JOB_COMPLETION_INDEX")) return std::nullopt;
   return Launched{"an Indexed Job", count_variable("JOB_COMPLETION_INDEX", 0, kMostLaunched)};
 }
 
 /// Each host's first task comes before any host's second, so that servers do not share a link.
 void lay_out(const Launched& launched, const Placing& placing, ClusterDescription& described) {
-  if (placing.servers >= launched.size) {
+  const int own_servers = placing.has_servers_beside ? 0 : placing.servers;
+  if (own_servers >= launched.size) {
     throw InputError(fmt::format("--ps {} leaves no worker among the {} tasks that {} has started",
                                  placing.servers, launched.size.value_or(0), launched.by));
   }
@@ -128,13 +156,22 @@ void lay_out(const Launched& launched, const Placing& placing, ClusterDescriptio
   for (int slot = 0; slot < slots; ++slot) {
     for (std::size_t host = 0; host < launched.hosts.size(); ++host) {
       if (slot >= launched.counts[host]) continue;
-      const bool serves = std::ssize(servers) < placing.servers;
+      const bool serves = std::ssize(servers) < own_servers;
       std::vector<Address>& job = serves ? servers : workers;
       if (host == launched.host && slot == launched.slot && !described.task)
         described.task = {serves ? "ps" : "worker", static_cast<int>(job.size())};
       job.push_back(
           Address::parse(fmt::format("{}:{}", launched.hosts[host], placing.first_port + slot)));
     }
+  }
+  std::map<std::string, int> served;
+  for (int index = own_servers; index < placing.servers; ++index) {
+    const int worker = index % static_cast<int>(workers.size());
+    const std::string& host = workers[worker].host;
+    const int port = placing.first_port + slots + served[host]++;
+    if (port > UINT16_MAX) throw InputError("--port leaves too few ports for the servers");
+    servers.push_back({host, static_cast<std::uint16_t>(port)});
+    if (described.task == Task{"worker", worker}) described.servers_beside.push_back({"ps", index});
   }
   if (!servers.empty()) described.cluster.add_job("ps", servers);
   described.cluster.add_job("worker", workers);
@@ -205,7 +242,7 @@ std::vector<int> expand_task_counts(std::string_view list) {
 bool ask_scheduler(const Placing& placing, ClusterDescription& described) {
   const bool has_cluster = described.partial || !described.cluster.empty();
   if (has_cluster && described.task) return false;
-  const std::optional<Launched> launched = find_launch();
+  const std::optional<Launched> launched = find_launch(placing);
   if (!launched) return false;
   if (has_cluster) {
     described.task = task_in(described.cluster, *launched, placing);

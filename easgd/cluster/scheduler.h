@@ -22,6 +22,8 @@ struct Placing {
   bool job_is_named = false;  ///< By the user, so that no other will do.
   int servers = 0;            ///< In a cluster that is made of the scheduler's hosts.
   int first_port = 8888;      ///< On each of those.
+  /// Every task that was started is a worker, and the first of them each start a server too.
+  bool has_servers_beside = false;
 };
 
 /// Fills in the cluster, the task or both, if they are missing and a scheduler has started this

@@ -32,6 +32,7 @@ struct ClusterDescription {
   /// Any number of workers may come, and other jobs may be left out: Kubeflow's dynamic form.
   bool partial = false;
   std::optional<Address> own_address;  ///< Where `cluster` may lack it.
+  std::vector<Task> servers_beside;    ///< That this task is to start too.
 };
 
 /// The JSON of `TF_CONFIG`. A job is a list of addresses, or a map from indices to addresses.

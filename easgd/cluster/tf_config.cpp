@@ -48,12 +48,15 @@ ClusterDescription parse_tf_config(std::string_view text) {
   Options root = Options::parse(text, "TF_CONFIG");
   ClusterDescription parsed;
   Options task = root.section("task");
-  if (!task.keys().empty()) {
-    parsed.task = {task.text("type"),
-                   static_cast<int>(task.integer("index", {0, kMaxTrainers - 1}))};
-  }
   Options cluster =
       root.section(root.has("sparseCluster") && !root.has("cluster") ? "sparseCluster" : "cluster");
+  if (!task.keys().empty()) {
+    // With no cluster, TensorFlow fills in what is missing.
+    const auto is_read = [&](const char* key) { return task.has(key) || !cluster.keys().empty(); };
+    parsed.task = {
+        is_read("type") ? task.text("type") : "worker",
+        is_read("index") ? static_cast<int>(task.integer("index", {0, kMaxTrainers - 1})) : 0};
+  }
   std::map<std::string, std::map<int, Address>> jobs;
   for (const std::string& job : cluster.keys()) {
     if (cluster.has(job)) jobs[job] = read_tasks(cluster, job);

@@ -27,8 +27,11 @@ MetricsSettings read_metrics(Options options) {
     metrics.eval_steps = options.integer("eval_every_steps", {1, 1e15});
   if (options.has("eval_points")) metrics.eval_points = options.integer("eval_points", {1, 1e6});
   metrics.eval_later = options.flag("eval_later", false);
-  if (!config::is_auto(options, "print"))
-    metrics.print = config::or_words("auto", [&] { return options.flag("print", true); });
+  metrics.prints_time = options.has("print") && options.is("print", "timed");
+  if (!config::is_auto(options, "print")) {
+    metrics.print = metrics.prints_time ||
+                    config::or_words("auto or timed", [&] { return options.flag("print", true); });
+  }
   if (options.has("prometheus")) metrics.prometheus = read_endpoint(options);
   if (options.has("trace")) {
     Options trace = options.section("trace");

@@ -23,6 +23,7 @@ struct MetricsSettings {
   std::optional<std::uint64_t> eval_points;  ///< Spread evenly over the budget.
   bool eval_later = false;
   std::optional<bool> print;  ///< Unset for `auto`.
+  bool prints_time = false;
   std::optional<Address> prometheus;
   std::optional<Trace> trace;
 };

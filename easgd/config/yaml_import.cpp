@@ -5,6 +5,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <deque>
 #include <sstream>
@@ -45,6 +46,20 @@ std::string for_yaml_cpp(std::string_view text) {
     text.remove_prefix(pair ? 12 : 1);
   }
   return out;
+}
+
+/// yaml-cpp turns the escapes `\N` and `\_`, which PyYAML writes, into bytes of Latin-1.
+std::string with_escapes_mended(const std::string& text) {
+  std::string mended;
+  int awaited = 0;  // Bytes of the present character.
+  for (const unsigned char byte : text) {
+    if (awaited == 0 && (byte == 0x85 || byte == 0xA0)) mended += '\xC2';
+    awaited = byte >= 0xC0   ? std::countl_one(byte) - 1
+              : byte >= 0x80 ? std::max(awaited - 1, 0)
+                             : 0;
+    mended += static_cast<char>(byte);
+  }
+  return mended;
 }
 
 /// Builds nodes from the parser's events, and so counts them as they come.
@@ -94,7 +109,8 @@ class Importer final : public YAML::EventHandler {
     if (!open_.empty()) note_anchor(anchor, add(mark, Node::Kind::kNull));
   }
 
-  void OnScalar(Mark mark, Text tag, YAML::anchor_t anchor, Text value) override {
+  void OnScalar(Mark mark, Text tag, YAML::anchor_t anchor, Text parsed) override {
+    const std::string value = with_escapes_mended(parsed);
     const bool is_key = awaits_key();
     if (is_key) take_key(mark, value);
     if (is_key && anchor == YAML::NullAnchor) return;

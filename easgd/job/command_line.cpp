@@ -37,6 +37,7 @@ std::vector<Flag> with_cluster_flags(std::vector<Flag> others) {
 std::vector<Flag> task_flags() {
   std::vector<Flag> flags = with_cluster_flags(run_flags());
   flags.push_back({"ps", "N", "How many tasks are servers, where Slurm or MPI makes the cluster"});
+  flags.push_back({"ps-beside", "", "Those servers run beside the workers, and not as tasks"});
   flags.push_back({"port", "P", "The first port on each of their hosts; 8888 by default"});
   flags.push_back({"paths-from", "DIR", "Where the config's relative paths start"});
   flags.push_back(
@@ -98,6 +99,7 @@ bool place_by_scheduler(const Flags& flags, const std::string& default_job, int 
   Placing placing{flags.text("job-name").value_or(default_job), flags.has("job-name"),
                   flags.integer("ps", 0, kMaxServers).value_or(default_servers)};
   placing.first_port = flags.integer("port", 1, 65535).value_or(placing.first_port);
+  placing.has_servers_beside = flags.has("ps-beside");
   ClusterDescription placed = described;
   // `--job-name` alone stands for that job's first task only if nobody knows better.
   if (!flags.has("task-index") && !flags.has("task-id") && !environment("TF_CONFIG"))

@@ -1,4 +1,4 @@
-"""A real Kubernetes API server and its controllers, on loopback, with no nodes behind them."""
+"""A real Kubernetes API server and its controllers, on loopback."""
 
 import contextlib
 import json
@@ -57,7 +57,7 @@ class ApiServer:
 
 
 @contextlib.contextmanager
-def api_server(folder):
+def api_server(folder, *more_controllers):
     port, store, peers, token = free_port(), free_port(), free_port(), secrets.token_hex()
     key, certificate = folder / "tls.key", folder / "tls.crt"
     identity = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -76,6 +76,7 @@ def api_server(folder):
         --authorization-mode=RBAC"""
     controllers = f"""kube-controller-manager --kubeconfig={api.kubeconfig} --secure-port=0
         --leader-elect=false --controllers=job,endpointslice,serviceaccount,deployment,replicaset"""
+    controllers = ",".join([controllers, *more_controllers])
     with daemon(folder / "etcd.log", *etcd.split()), daemon(folder / "api.log", *server.split()):
         wait_for(api.is_up)
         with daemon(folder / "controllers.log", *controllers.split(), env=api.env):

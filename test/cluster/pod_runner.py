@@ -13,6 +13,19 @@ from pathlib import Path
 from tools import run
 
 
+def host_lines(api, namespace, hidden=""):
+    """The names that a cluster's DNS would give, as a hosts file, less those with `hidden`."""
+    lines = ""
+    slices = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
+    for each in api.call(slices)["items"]:
+        service = each["metadata"]["labels"]["kubernetes.io/service-name"]
+        for endpoint in each["endpoints"] or []:
+            name = ".".join(filter(None, [endpoint.get("hostname"), service]))
+            if endpoint["conditions"]["ready"] and not (hidden and hidden in name):
+                lines += f"{endpoint['addresses'][0]} {name} {name}.{namespace}.svc\n"
+    return lines
+
+
 @dataclass
 class Pod:
     spec: dict
@@ -21,6 +34,7 @@ class Pod:
     process: subprocess.Popen
     log: Path
     code: int | None = None
+    is_told: bool = False
 
     def send(self, number):
         own = self.process.pid
@@ -35,6 +49,7 @@ class PodRunner:
         self.pods = {}
         self.hidden = ""
         """A name with this in it does not resolve yet."""
+        self.shell_suffix = ""
         self.hub = f"easgd-{os.getpid()}-hub"
         self.hosts = folder / "hosts"
         self.hosts.touch()
@@ -58,10 +73,21 @@ class PodRunner:
     def claim(self, name):
         return self.folder / f"claim-{name}"
 
+    def lose(self, pod):
+        """As when its node goes: it is evicted, and nobody ever reports its end."""
+        run("ip", "-n", pod.network, *"link delete eth0".split())
+        pod.send(signal.SIGKILL)
+        pod.code = pod.process.wait()
+        self.api.call(f"{self.path}/pods/{pod.spec['metadata']['name']}", method="DELETE")
+
     def tick(self):
         for spec in self.api.call(f"{self.path}/pods")["items"]:
-            if spec["metadata"]["uid"] not in self.pods:
+            pod = self.pods.get(spec["metadata"]["uid"])
+            if pod is None:
                 self._start(spec)
+            elif "deletionTimestamp" in spec["metadata"] and pod.code is None and not pod.is_told:
+                pod.is_told = True
+                pod.send(signal.SIGTERM)
         for pod in self.pods.values():
             if pod.code is None and pod.process.poll() is not None:
                 pod.code = pod.process.returncode
@@ -75,20 +101,14 @@ class PodRunner:
         status = {"name": container["name"], "image": container["image"], "imageID": ""}
         status |= {"ready": False, "restartCount": 0, "state": state}
         body = {"phase": phase, "podIP": pod.address, "containerStatuses": [status]}
+        body["conditions"] = [{"type": "Ready", "status": str(phase == "Running")}]
         name = pod.spec["metadata"]["name"]
         self.api.call(f"{self.path}/pods/{name}/status", {"status": body}, "PATCH")
 
     def _publish_names(self):
-        lines = []
-        slices = f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace}/endpointslices"
-        for each in self.api.call(slices)["items"]:
-            service = each["metadata"]["labels"]["kubernetes.io/service-name"]
-            for endpoint in each["endpoints"] or []:
-                name = ".".join(filter(None, [endpoint.get("hostname"), service]))
-                if endpoint["conditions"]["ready"] and not (self.hidden and self.hidden in name):
-                    lines.append(f"{endpoint['addresses'][0]} {name} {name}.{self.namespace}.svc\n")
-        if self.hosts.read_text() != "".join(lines):
-            self.hosts.write_text("".join(lines))
+        lines = host_lines(self.api, self.namespace, self.hidden)
+        if self.hosts.read_text() != lines:
+            self.hosts.write_text(lines)
 
     def _variable(self, metadata, entry):
         source = entry.get("valueFrom", {})
@@ -156,6 +176,8 @@ class PodRunner:
             return env.get(found[1], found[0]) if found[1] else "$"
 
         command = [re.sub(r"\$\$|\$\((\w+)\)", expand, word) for word in container["command"]]
+        if command[:2] == ["sh", "-c"]:
+            command[2] += self.shell_suffix
         network = self._connect(number)
         with (home / "log").open("w") as log:
             process = subprocess.Popen(

@@ -12,14 +12,19 @@ from pathlib import Path
 import pytest
 import yaml
 from api_server import api_server
+from jobset_controller import start_jobset, start_trainjob
 from pod_runner import PodRunner
 from tfjob_operator import Operator
 from tools import BIN, ROOT, SYNTHETIC, require, run, steps_done, summary, wait_for
 
-TFJOB_DEFINITION = (
-    "https://raw.githubusercontent.com/kubeflow/training-operator/v1.9.0/"
-    "manifests/base/crds/kubeflow.org_tfjobs.yaml"
-)
+DEFINITIONS = [
+    "kubeflow/training-operator/v1.9.0/manifests/base/crds/kubeflow.org_tfjobs.yaml",
+    "kubeflow/trainer/v2.2.1/manifests/base/crds/trainer.kubeflow.org_trainjobs.yaml",
+    "kubeflow/trainer/v2.2.1/manifests/base/crds/trainer.kubeflow.org_trainingruntimes.yaml",
+    "kubeflow/katib/v0.19.0/manifests/v1beta1/components/crd/experiment.yaml",
+    "kubernetes-sigs/jobset/v0.12.0/config/components/crd/bases/jobset.x-k8s.io_jobsets.yaml",
+]
+CONTROLLERS = {"tfjob": Operator, "jobset": start_jobset, "trainjob": start_trainjob}
 # It would end a quoted string or start a command, if anything took it for more than text.
 AWKWARD = 'my run\'s $(HOME) $$; "é"'
 FASHION = [ROOT / "configs/fashion_mlp.yaml", "--name=job", "--ps=2", "--workers=3", "--cpus=1"]
@@ -35,17 +40,19 @@ def api(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def kubeflow(api):
-    """`TFJOB_CRD` may name a copy of the definition, for a machine that cannot reach it."""
-    if path := os.environ.get("TFJOB_CRD"):
-        text = Path(path).read_text()
-    else:
-        try:
-            with urllib.request.urlopen(TFJOB_DEFINITION, timeout=30) as reply:
-                text = reply.read().decode()
-        except OSError as failure:
-            pytest.skip(f"set TFJOB_CRD to a copy of {TFJOB_DEFINITION}: {failure}")
-    api.kubectl("create", "-f-", input=text)
-    wait_for(lambda: "tfjobs" in api.kubectl("api-resources", "--api-group=kubeflow.org"))
+    """`CRDS` may name a folder with copies of the definitions, where they cannot be reached."""
+    for path in DEFINITIONS:
+        url = f"https://raw.githubusercontent.com/{path}"
+        if folder := os.environ.get("CRDS"):
+            text = Path(folder, Path(path).name).read_text()
+        else:
+            try:
+                with urllib.request.urlopen(url, timeout=30) as reply:
+                    text = reply.read().decode()
+            except OSError as failure:
+                pytest.skip(f"set CRDS to a folder with a copy of {url} and the rest: {failure}")
+        api.kubectl("create", "-f-", input=text)
+    api.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
 @pytest.fixture
@@ -74,12 +81,12 @@ def ticking(driver, condition):
     return wait_for(lambda: driver.tick() or condition())
 
 
-def finishes_despite_trouble(driver, runner):
+def finishes_despite_trouble(driver, runner, late_name="job-ps-1"):
     run_dir = runner.claim("job") / AWKWARD
-    runner.hidden = "ps-1"
+    runner.hidden = late_name
 
     def has_complained():
-        return any("job-ps-1" in pod.log.read_text() for pod in runner.of_role("chief"))
+        return any(late_name in pod.log.read_text() for pod in runner.of_role("chief"))
 
     ticking(driver, has_complained)
     runner.hidden = ""
@@ -127,9 +134,38 @@ def test_indexed_jobs_finish_and_their_model_is_served(api, runner):
     )
 
 
-def test_a_tfjob_finishes(api, runner, kubeflow):
-    api.apply(runner.namespace, manifest(runner, "tfjob", *FASHION))
-    finishes_despite_trouble(Operator(runner, "job"), runner)
+@pytest.mark.parametrize(("target", "late"), [("tfjob", "job-ps-1"), ("trainjob", "job-ps-0-1")])
+def test_an_operators_job_finishes(api, runner, kubeflow, target, late):
+    api.apply(runner.namespace, manifest(runner, target, *FASHION))
+    finishes_despite_trouble(CONTROLLERS[target](runner, "job"), runner, late)
+
+
+def test_a_jobset_outlives_a_lost_node_and_is_scaled_both_ways(api, runner, kubeflow):
+    flags = ["--scalable", "--workers=1", "--set=train.epochs=60"]
+    api.apply(runner.namespace, manifest(runner, "jobset", *FASHION, *flags))
+    start_jobset(runner, "job")
+    run_dir = runner.claim("job") / AWKWARD
+
+    def go_on(steps):
+        goal = steps_done(run_dir) + steps
+        ticking(runner, lambda: steps_done(run_dir) > goal)
+
+    def scale(count):
+        patch = json.dumps({"spec": {"parallelism": count, "completions": count}})
+        api.kubectl("patch", "-n", runner.namespace, "job/job-worker-0", "-p", patch)
+
+    go_on(500)
+    lost = runner.of_role("ps")[1]
+    runner.lose(lost)
+    scale(3)
+    ticking(runner, lambda: len(runner.of_role("worker")) == len(runner.of_role("ps")) == 3)
+    go_on(3000)
+    scale(2)
+    ticking(runner, lambda: all(pod.code is not None for pod in runner.pods.values()))
+    assert sorted(pod.code for pod in runner.pods.values() if pod is not lost) == [0] * 5 + [143]
+    result = summary(run_dir)
+    assert result["status"] == "finished" and result["coverage"]["missed"] == 0
+    assert len(result["workers"]) == 3 and all(each["steps"] > 0 for each in result["workers"])
 
 
 def test_missing_data_fails_indexed_jobs_without_retries(api, runner):
@@ -141,7 +177,7 @@ def test_missing_data_fails_indexed_jobs_without_retries(api, runner):
     assert chief.code == 2 and "/data/adult.csv" in chief.log.read_text()
 
 
-@pytest.mark.parametrize("target", ["jobs", "tfjob"])
+@pytest.mark.parametrize("target", ["jobs", "tfjob", "jobset", "trainjob"])
 def test_the_largest_form_is_valid(api, runner, kubeflow, target):
     flags = "--ps=10 --workers=100 --gpus=1 --memory=8Gi --evaluator --tensorboard --image=a.b/c:1"
     text = manifest(runner, target, SYNTHETIC, *flags.split(), "--name=" + "n" * 32)
@@ -150,22 +186,43 @@ def test_the_largest_form_is_valid(api, runner, kubeflow, target):
         api.apply(runner.namespace, text.replace("workingDir", "workDir"), "--dry-run=server")
 
 
-def test_a_katib_trial_reports_its_scores(api, runner, kubeflow):
-    *others, experiment = yaml.safe_load_all(manifest(runner, "katib", SYNTHETIC, "--name=job"))
-    spec = experiment["spec"]
+def start_trial(runner, kind, *flags):
+    """Gives what to tick, and the Experiment."""
+    text = manifest(runner, "katib", SYNTHETIC, "--name=job", f"--trial={kind}", *flags)
+    runner.api.apply(runner.namespace, text)
+    spec = list(yaml.safe_load_all(text))[-1]["spec"]
     values = {each["name"]: each["feasibleSpace"]["list"][1] for each in spec["parameters"]}
     values["${trialSpec.Name}"] = "trial"
     text = json.dumps(spec["trialTemplate"]["trialSpec"] | {"metadata": {"name": "trial"}})
     for each in spec["trialTemplate"]["trialParameters"]:
         text = text.replace(f"${{trialParameters.{each['name']}}}", values[each["reference"]])
-    trial = json.loads(text)
-    chief = trial["spec"]["tfReplicaSpecs"]["Chief"]["template"]["spec"]["containers"][0]
-    chief["command"] = ["sh", "-c", " ".join(chief["command"])]  # As Katib's webhook does.
-    api.apply(runner.namespace, yaml.safe_dump_all([*others, trial]))
+    runner.api.apply(runner.namespace, text)
+    # Katib's webhook adds such words to the command of a shell.
+    runner.shell_suffix = " 2>&1 && echo completed"
+    return CONTROLLERS[kind](runner, "trial"), spec
 
-    ticking(Operator(runner, "trial"), lambda: {pod.code for pod in runner.pods.values()} == {0})
-    scores = dict(re.findall(r"(\w+)=([\d.e+-]+)", runner.of_role("chief")[0].log.read_text()))
+
+@pytest.mark.parametrize("kind", CONTROLLERS)
+def test_a_katib_trial_reports_its_scores(runner, kubeflow, kind):
+    driver, spec = start_trial(runner, kind)
+    ticking(driver, lambda: {pod.code for pod in runner.pods.values()} == {0})
+    (chief,) = runner.of_role("chief")
+    primary = spec["trialTemplate"].get("primaryPodLabels", {})
+    assert primary.items() <= chief.spec["metadata"]["labels"].items()
+    log = chief.log.read_text()
+    scores = dict(re.findall(r"(\w+)=([\d.e+-]+)", re.findall(r"\dZ (loss=.*)", log)[-1]))
     result = summary(runner.claim("job") / "runs/job/trial")
     assert {each["name"] for each in spec["objective"]["metricStrategies"]} <= scores.keys()
     assert float(scores["loss"]) == pytest.approx(result["eval"]["loss"], rel=1e-4)
-    assert round(result["steps"] / result["exchanges"]) == 4
+    assert round(result["steps"] / result["exchanges"]) == 4 and log.endswith("completed\n")
+
+
+def test_a_katib_trial_that_is_stopped_saves(runner, kubeflow):
+    driver, _ = start_trial(runner, "jobset", "--set=train.epochs=1e6", "--set=train.steps=null")
+    run_dir = runner.claim("job") / "runs/job/trial"
+    ticking(driver, lambda: steps_done(run_dir) > 0)
+    pods = list(runner.pods.values())
+    for pod in pods:
+        pod.send(signal.SIGTERM)
+    ticking(driver, lambda: all(pod.code is not None for pod in pods))
+    assert summary(run_dir)["status"] == "interrupted" and (run_dir / "model.safetensors").exists()

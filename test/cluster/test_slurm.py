@@ -25,8 +25,9 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 MpiDefault=none
 MailProg=/bin/true
-NodeName=node09 CPUs=3
-NodeName=node10 CPUs=2
+GresTypes=gpu
+NodeName=node09 NodeAddr=host09 NodeHostname=host09 CPUs=3 Gres=gpu:2
+NodeName=node10 NodeAddr=host10 NodeHostname=host10 CPUs=2 Gres=gpu:1
 PartitionName=all Nodes=node[09-10] Default=YES
 """
 # Slurm listens on every interface, so the head and each node get a network of their own.
@@ -35,7 +36,7 @@ hostname head; mount --bind "$0/hosts" /etc/hosts; mount -t tmpfs tmpfs /run; ip
 ip link add name switch up type bridge; ip address add 10.78.0.1/24 dev switch
 for node in node09 node10; do
   ip netns add $node; ip link add $node up master switch type veth peer eth0 netns $node
-  ip -n $node address add $(grep $node /etc/hosts | cut -d' ' -f1)/24 dev eth0
+  ip -n $node address add $(grep host${node#node} /etc/hosts | cut -d' ' -f1)/24 dev eth0
   ip -n $node link set eth0 up; ip -n $node link set lo up
 done
 touch "$0/ready"; exec sleep infinity
@@ -81,7 +82,12 @@ def slurm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "hosts").write_text(
-        "127.0.0.1 localhost\n10.78.0.1 head\n10.78.0.9 node09\n10.78.0.10 node10\n"
+        "127.0.0.1 localhost\n10.78.0.1 head\n10.78.0.9 host09\n10.78.0.10 host10\n"
+    )
+    # Any device will do for Slurm to count.
+    (folder / "gres.conf").write_text(
+        "NodeName=node09 Name=gpu File=/dev/zero,/dev/full\n"
+        "NodeName=node10 Name=gpu File=/dev/zero\n"
     )
     run("mungekey", f"--keyfile={folder}/munge.key")
     with contextlib.ExitStack() as stack:
@@ -119,7 +125,7 @@ def test_a_job_outlives_a_server_a_requeue_and_its_time_limit(slurm, tmp_path):
     log = tmp_path / f"job-{job}.log"
     wait_for(lambda: steps_done(run_dir) > 500)
     servers = (run_dir / "servers.json").read_text()
-    assert "node09:" in servers and "node10:" in servers
+    assert "host09:" in servers and "host10:" in servers
     os.kill(server_of(run_dir), signal.SIGKILL)
     wait_for(lambda: steps_done(run_dir) > 8000)
     assert "restarting it" in log.read_text()
@@ -144,6 +150,15 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     slurm("scancel", job)
     assert slurm.outcome(job) == "CANCELLED" and slurm.field(job, "Restarts") == "0"
     assert summary(run_dir)["status"] == "interrupted"
+
+
+def test_servers_take_no_gpus(slurm, tmp_path):
+    """Its three workers take all that there are."""
+    job, run_dir = slurm.submit(tmp_path, "--set=train.epochs=20", "--gpus=1"), tmp_path / AWKWARD
+    wait_for(lambda: steps_done(run_dir) > 500)
+    os.kill(server_of(run_dir), signal.SIGKILL)
+    assert slurm.outcome(job) == "COMPLETED", (tmp_path / f"job-{job}.log").read_text()
+    assert (len(summary(run_dir)["workers"]), len(summary(run_dir)["shards"])) == (3, 2)
 
 
 def test_ranks_dealt_in_turn_find_their_hosts(slurm, tmp_path):

@@ -21,12 +21,7 @@ class Operator:
         for role, addresses in self.cluster.items():
             for index in range(len(addresses)):
                 pod = self._make_pod(role, index)
-                # Our pods report no readiness, which the real ones have at once.
-                spec = {
-                    "clusterIP": "None",
-                    "selector": {"pod": pod},
-                    "publishNotReadyAddresses": True,
-                }
+                spec = {"clusterIP": "None", "selector": {"pod": pod}}
                 self.api.call(f"{runner.path}/services", {"metadata": {"name": pod}, "spec": spec})
 
     def _make_pod(self, role, index):

@@ -1,12 +1,14 @@
 """`easgd task` and `easgd manifest`, without a scheduler. `./run test cluster` has real ones."""
 
+import datetime
 import json
+import signal
 import subprocess
 import sys
 
 import pytest
 import yaml
-from conftest import BIN, ROOT, SYNTHETIC, free_addresses
+from conftest import BIN, ROOT, SYNTHETIC, free_addresses, wait_for
 
 NO_CLUSTER = "--set=cluster=null"
 AWKWARD = 'it\'s $(HOME) `x`: "é" #\r\n{{}} 😀'
@@ -97,6 +99,68 @@ def test_one_command_is_every_task(lab):
     assert (len(lab.summary()["workers"]), len(lab.summary()["shards"])) == (2, 1)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_servers_beside_the_workers(lab, workers):
+    port = free_addresses(1)[0].split(":")[1]
+    command = ["easgd", "task", SYNTHETIC, NO_CLUSTER, "--run-dir=run", f"--port={port}"]
+    for task in [
+        lab.start(*command, "--ps=3", "--ps-beside", env=slurm(rank, "127.0.0.1", workers, workers))
+        for rank in range(workers)
+    ]:
+        task.finish()
+    assert (len(lab.summary()["workers"]), len(lab.summary()["shards"])) == (workers, 3)
+
+
+def test_a_node_is_reached_at_the_address_that_slurm_has_for_it(lab):
+    scontrol = lab.folder / "scontrol"
+    scontrol.write_text("#!/bin/sh\necho NodeName=gpu10 Arch=x86_64 NodeAddr=10.0.0.7 Gres=gpu:1\n")
+    scontrol.chmod(0o755)
+    env = slurm(0) | {"SLURMD_NODENAME": "gpu09", "PATH": str(lab.folder)}
+    assert plan(lab, env, NO_CLUSTER, "--ps=2")[1]["ps"] == ["gpu09:8888", "10.0.0.7:8888"]
+
+
+@pytest.mark.parametrize("task", ['{"type": "worker"}', '{"index": 0}'])
+def test_with_no_cluster_a_task_is_completed_as_tensorflow_does(lab, task):
+    assert plan(lab, {"TF_CONFIG": f'{{"task": {task}}}'}, NO_CLUSTER)[0] == ("worker", 0)
+
+
+def test_a_scalable_job_takes_a_worker_that_its_cluster_never_listed(lab):
+    server, chief = free_addresses(2)
+    cluster = f"--set=cluster={json.dumps({'ps': [server], 'chief': [chief]})}"
+    command = ["easgd", "task", SYNTHETIC, cluster, "--run-dir=run", "--scalable"]
+    for task in [
+        lab.start(*command, f"--job-name={job}", env={"JOB_COMPLETION_INDEX": index})
+        for job, index in [("ps", "0"), ("chief", "0"), ("worker", "5")]
+    ]:
+        task.finish()
+    assert [each["device"] for each in lab.summary()["workers"] if each["steps"]] == [
+        "/job:worker/task:5/device:CPU:0"
+    ]
+
+
+def test_torchrun_is_restarted_and_its_stop_is_no_failure(lab):
+    """It exits with 1 in both cases, which a TFJob would take for final."""
+    torchrun = lab.folder / "torchrun"
+    torchrun.write_text(
+        "#!/bin/sh\n[ -e began ] || { touch began; exit 1; }\n"
+        "trap 'exit 1' TERM; touch again; while :; do sleep 0.05; done\n"
+    )
+    torchrun.chmod(0o755)
+    task = lab.start("easgd", "task", "--max-restarts=1", "--note-failure=codes", "--", torchrun)
+    wait_for((lab.folder / "again").exists)
+    task.popen.send_signal(signal.SIGTERM)
+    assert "restarting it" in task.finish(143) and (lab.folder / "codes").read_text() == "143\n"
+
+
+def test_scores_are_printed_with_their_time_if_asked(lab):
+    output = lab.start(
+        "easgd-worker", SYNTHETIC, NO_CLUSTER, "--run-dir=run", "--set=metrics.print=timed"
+    ).finish()
+    stamp = next(line for line in output.splitlines() if " loss=" in line).split()[0]
+    printed = datetime.datetime.strptime(stamp, "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+    assert printed == pytest.approx((lab.run_dir / "summary.json").stat().st_mtime, abs=60)
+
+
 def test_a_program_that_is_killed_is_started_again_with_its_settings(lab):
     script = "import os; print(os.environ['EASGD_CONFIG'], flush=True); os.kill(os.getpid(), 9)"
     flags = ["--max-restarts=1", "--run-dir=run", "--set=train.steps=5"]
@@ -144,6 +208,75 @@ def test_a_tfjob_has_the_config_and_what_each_role_needs():
     }
 
 
+def pods_in(value):
+    if isinstance(value, dict) and "containers" in value.get("spec", {}):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from pods_in(each)
+
+
+@pytest.mark.parametrize("target", ["jobs", "jobset", "trainjob", "tfjob", "katib"])
+def test_what_every_pod_needs_on_a_real_cluster(target):
+    made = objects(target, "--gpus=2", "--name=a", "--", "torchrun", "--standalone", "a.py")
+    timeout = yaml.safe_load(made["ConfigMap", "a"]["data"]["job.yaml"])["network"]
+    pods = {
+        pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod
+        for pod in pods_in(list(made.values()))
+    }
+    assert pods.keys() == {"ps", "worker"}
+    for role, pod in pods.items():
+        (container,) = pod["spec"]["containers"]
+        assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+        assert {"name": "USER", "value": "easgd"} in container["env"]
+        waits = [each["tolerationSeconds"] for each in pod["spec"]["tolerations"]]
+        assert len(waits) == 2 and max(waits) + 600 < int(timeout["timeout_seconds"])
+        assert ("limits" in container["resources"]) == (role == "worker")
+        assert ("--max-restarts=3" in " ".join(container["command"])) == (role == "worker")
+    assert "podFailurePolicy" not in json.dumps(list(made.values()))
+    if target == "tfjob":
+        assert made["TFJob", "a"]["spec"]["successPolicy"] == "AllWorkers"
+
+
+def test_a_scalable_tfjob_is_told_what_the_operator_leaves_out():
+    made = objects("tfjob", SYNTHETIC, "--scalable", "--name=a", "--ps=1")
+    assert made["TFJob", "a"]["spec"]["enableDynamicWorker"]
+    assert yaml.safe_load(made["ConfigMap", "a"]["data"]["job.yaml"])["cluster"] == {
+        "chief": ["a-chief-0:2222"],
+        "ps": ["a-ps-0:2222"],
+    }
+
+
+def test_escapes_that_pyyaml_writes_keep_their_characters(lab):
+    script = {"a\xa0b": "c\x85d\xa0\u2005é"}
+    (lab.folder / "a.yaml").write_text(yaml.safe_dump({"script": script}))
+    made = objects("jobs", lab.folder / "a.yaml", "--", "a.py")
+    assert yaml.safe_load(made["ConfigMap", "a"]["data"]["job.yaml"])["script"] == script
+    assert "\ufffd" not in manifest("slurm", lab.folder / "a.yaml", "--", "a.py")
+
+
+@pytest.mark.parametrize(
+    ("status", "noted", "code", "is_requeued"),
+    [
+        ("finished", "", 0, False),
+        ("finished", "1", 1, False),  # A program failed in its own code afterwards.
+        ("interrupted", "", 143, True),
+        ("failed", "", 1, False),
+        ("", "200", 200, True),
+    ],
+)
+def test_a_batch_script_sees_past_a_survived_lack_of_memory(lab, status, noted, code, is_requeued):
+    (lab.folder / "job.sh").write_text(manifest("slurm", SYNTHETIC, f"--run-dir={lab.run_dir}"))
+    srun = f"""() {{ cd {lab.run_dir}; sleep 0.02; touch metrics.jsonl; printf '{noted}' >.failures
+        echo '{{"status": "{status}"}}' >summary.json; return 1; }}"""
+    env = {"BASH_FUNC_srun%%": srun, "BASH_FUNC_scontrol%%": '() { echo "$@"; }'}
+    env |= {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "2"}
+    done = subprocess.run(
+        ["bash", lab.folder / "job.sh"], env=env, capture_output=True, check=False
+    )
+    assert (done.returncode, done.stdout) == (code, b"requeue 7\n" * is_requeued)
+
+
 def test_users_text_stays_text_in_a_pod():
     made = objects(
         "jobs", f"--set=script.note={json.dumps(AWKWARD)}", "--", "a.py", AWKWARD, "1e3", "no"
@@ -182,12 +315,19 @@ def test_users_text_stays_text_in_a_batch_script(lab):
         (["--set=optimizer.learning_rat=1"], "learning_rate"),
         (["--set=train.device=/gpu:1", "--gpus=1"], "--gpus 2"),
         (["--for=slurm", "--time=1\n#SBATCH"], "--time"),
+        (["--scalable", "--set=elastic.moving_rate=paper"], "--scalable leaves open"),
         (["--for=katib", "--run-dir=a;b"], "unquoted"),
         (["--for=katib", "--vary=elastic.communication_period=0,1"], "communication_period"),
     ],
 )
 def test_a_bad_manifest_is_refused(lab, arguments, words):
     assert words in lab.easgd("manifest", SYNTHETIC, "--for=jobs", *arguments, code=2)
+
+
+def test_katib_is_not_given_a_job_that_has_no_loss(lab):
+    config = ROOT / "configs/census_wide_deep.yaml"
+    output = lab.easgd("manifest", config, "--for=katib", "--set=data.eval=null", code=2)
+    assert "set data.eval" in output
 
 
 def test_data_that_is_only_on_the_cluster_is_a_warning(lab):

@@ -1,5 +1,6 @@
 #include "worker/chief/recorder.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -15,8 +16,13 @@ namespace easgd::worker {
 namespace {
 
 /// A line that Katib's default collector reads. It would take `nan` for an empty value.
-void print_pairs(const protocol::Work& done, const Scalars& scalars) {
+void print_pairs(const protocol::Work& done, const Scalars& scalars, bool with_time) {
   std::string line;
+  if (with_time) {
+    const double now = wall_seconds();
+    line = fmt::format("{:%FT%T}.{:06}Z ", fmt::gmtime(static_cast<std::time_t>(now)),
+                       static_cast<int>(1e6 * (now - std::floor(now))));
+  }
   for (const auto& [name, value] : scalars) {
     if (std::isfinite(value)) line += fmt::format("{}={:.6g} ", name, value);
   }
@@ -120,7 +126,7 @@ void Recorder::publish(const protocol::Work& done, const Scalars& scores) {
   metrics_.write("eval", done, scores);
   for (const auto& [name, value] : scores)
     gauges::set("center_" + name, "The center's latest score on the evaluation data.", value);
-  if (prints_) print_pairs(done, scores);
+  if (prints_) print_pairs(done, scores, settings_.prints_time);
 }
 
 std::optional<Evaluation> Recorder::score_now(const protocol::Work& done, const float* center) {
