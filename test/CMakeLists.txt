@@ -74,14 +74,14 @@ function(add_pytest name label file)
 endfunction()
 
 foreach(suite algorithms bad_input by_hand checkpoints clusters embeddings fashion_mnist faults
-              formats gpu_check guarantees installed launcher layers limits model_files ordinary_files
-              page parquet peers plan plugins
-              public_data resume retraining run_script same_host schedulers secrets serve server_tables
+              formats gpu_check guarantees installed launcher layers limits manual model_files
+              ordinary_files page parquet peers plan plugins public_data
+              resume retraining run_script same_host schedulers secrets serve server_tables
               status stopping sweep warm_start watching)
   add_pytest(processes.${suite} processes processes/test_${suite}.py)
 endforeach()
 set_tests_properties(processes.fashion_mnist processes.page processes.parquet processes.peers
-                     processes.public_data                     PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+                     processes.public_data PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 foreach(suite click_models embedding_bag join object_store python restart torch torch_streams)
   add_pytest(python.${suite} python processes/test_${suite}.py PYTHONPATH=${PROJECT_BINARY_DIR}/python)
