@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "easgd/base/text.h"
 #include "easgd/error.h"
 
 namespace easgd::cli {
@@ -32,6 +33,14 @@ void check_takes_any_workers(const Job& job, const std::string& flag) {
     Options(job.config)
         .section("train")
         .fail("deterministic", "cannot hold for workers that come and go");
+  }
+  if (Options config = job.config; config.has("data")) {
+    Options data = config.section("data");
+    if (data.has("split") && data.is("split", "by_worker") && data.has("train") &&
+        join(data.texts("train")).find("{worker}") == std::string::npos) {
+      data.fail("split", "needs the number of workers, which " + flag +
+                             " leaves open; put {worker} in the path");
+    }
   }
   if (elastic.moving_rate(1) != elastic.moving_rate(2)) {
     throw InputError("this elastic.moving_rate depends on the number of workers, which " + flag +

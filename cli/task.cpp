@@ -85,7 +85,7 @@ ExitCode run_task(const Flags& flags) {
 ExitCode run_and_note(const Flags& flags) {
   const auto note = [&](ExitCode code) {
     if (const auto path = flags.text("note-failure"); path && code != ExitCode::kFinished)
-      std::ofstream(*path, std::ios::app) << static_cast<int>(code) << '\n';
+      std::ofstream(fmt::format("{}/{}", *path, static_cast<int>(code))).close();
     return code;
   };
   try {
@@ -102,7 +102,8 @@ Command task_command() {
   std::vector<Flag> flags = task_flags();
   flags.push_back({"max-restarts", "N", "If the task is killed or crashes; 0 by default"});
   flags.push_back({"scalable", "", "Any number of workers may come; the cluster lists the rest"});
-  flags.push_back({"note-failure", "FILE", "Adds an exit code other than 0 to this file"});
+  flags.push_back(
+      {"note-failure", "DIR", "Leaves a file there whose name is its exit code, unless that is 0"});
   return {{"easgd task", "CONFIG", "Becomes whichever task the flags or a scheduler assign.",
            "srun --ntasks 12 easgd task job.yaml --ps 2", flags, true},
           run_and_note};

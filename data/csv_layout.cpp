@@ -35,7 +35,7 @@ Top read_top(const std::string& path, const CsvSettings& settings, const std::st
       Row& row = top.rows.emplace_back(rows.cells().begin(), rows.cells().end());
       if (delimiter == CsvRows::kBlanks && row.size() > 1 && row.front() == "#")
         row.erase(row.begin());  // As NumPy starts a header.
-      for (const std::string& cell : row) bytes += sizeof cell + cell.size();
+      for (const std::string& cell : row) bytes += sizeof(std::string) + cell.size();
       top.places.push_back(rows.place());
     }
   } catch (const InputError& failure) {

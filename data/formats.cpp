@@ -43,7 +43,7 @@ bool is_libsvm(const std::string& start) {
 
 std::string format_of_file(const std::string& path, bool has_columns) {
   const std::string start = ByteStream(path).read(1 << 12);
-  const std::string named = named_format(path);
+  std::string named = named_format(path);
   const bool is_text = start.find('\0') == std::string::npos;
   if (start.starts_with("PAR1") && (!is_text || start[4] == '\x15')) return "parquet";
   if (starts_as_tfrecord(start)) return "tfrecord";

@@ -66,7 +66,8 @@ class TfRecordReader final : public RecordReader {
     for (std::size_t wanted = 0; wanted < read_columns_; ++wanted) {
       const Column& column = columns.all()[wanted];
       const Feature* feature = find(wanted);
-      const auto [first, end] = column.kept_of(feature != nullptr ? feature->size() : 0);
+      if (feature == nullptr) continue;
+      const auto [first, end] = column.kept_of(feature->size());
       for (std::size_t i = first; i < end; ++i) {
         if (!column.categorical && feature->texts.empty()) {
           columns.put_number(column, i - first,

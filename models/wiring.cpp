@@ -54,7 +54,8 @@ Wiring read_wiring(Options& model) {
         if (last.size() < kMostSources) last.insert(last.end(), own.begin(), own.end());
       }
     }
-    if ((total += last.size()) > kMostSources) break;
+    total += last.size();
+    if (total > kMostSources) break;
     if (matches(type, "dense|conv2d|cross|embedding.*|.*norm")) {
       made.weighted.insert({name, {layer, last, type.starts_with("embedding")}});
       last = {name};

@@ -110,7 +110,7 @@ ServerOptions server_options(const Job& job, const OptimizerRegistry* optimizers
            .emulation = network.emulate},
           [watch = EndWatch(job)] { return watch.has_finished(); },
           rows};
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): It loses track of a std::function.
 
 Descriptor listen_as(const Job& job, const Secret& secret, Descriptor inherited) {
   const Address address = job.listening_address();

@@ -46,7 +46,7 @@ def make_session() -> Any:
     ]
     value = helper.make_tensor_value_info
     inputs = [
-        value("numbers", TensorProto.FLOAT, [None, len(MEAN)]),
+        value("numbers", TensorProto.FLOAT, [None, MEAN.size]),
         value("ids", TensorProto.INT64, [None, len(READING["categorical"])]),
         value("cross", TensorProto.INT64, [None]),
     ]

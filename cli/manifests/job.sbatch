@@ -16,7 +16,8 @@ cd {folder}
 mkdir -p "$run_dir"
 printf %s "$config" >"$run_dir/submitted.yaml"
 failures=$run_dir/.failures
-: >"$failures"
+rm -rf "$failures"
+mkdir "$failures"
 {keygen}
 # The ports differ from job to job, since another may share a host.
 task=("$easgd" task "$run_dir/submitted.yaml" "--run-dir=$run_dir" --ps={servers} --max-restarts=3
@@ -36,8 +37,9 @@ has_ended_as() {{
   [[ $run_dir/summary.json -nt $run_dir/submitted.yaml ]] &&
     grep -Eq "\"status\": ?\"$1\"" "$run_dir/summary.json"
 }}
-if [[ -s $failures ]]; then
-  code=$(sort -n "$failures" | tail -n 1)
+worst=$(find "$failures" -type f -printf '%f\n' | sort -n | tail -n 1)
+if [[ -n $worst ]]; then
+  code=$worst
 elif has_ended_as finished; then
   code=0
 elif has_ended_as interrupted; then

@@ -30,11 +30,15 @@ std::vector<Axis> checked_axes(const ManifestRequest& request, const Flags& flag
   std::vector<Axis> axes;
   for (const std::string& text : varied) {
     const Axis& axis = axes.emplace_back(axis_from_flag("--vary", text));
+    if (std::ranges::count(axes, axis.key, &Axis::key) > 1)
+      throw InputError("--vary has " + axis.key + " twice");
     for (const std::string& value : axis.values) {
+      if (std::ranges::count(axis.values, value) > 1)
+        throw InputError(fmt::format("--vary has {}={} twice", axis.key, value));
       check_plain_for_katib(axis.key + "=" + value);
       Options config = load_config(flags);
       config::assign(config, axis.key + "=" + value, axis.origin);
-      read_settings(config, read_cluster(config));
+      check_variant(request, config);
     }
   }
   if (request.lacks_eval) throw InputError("Katib needs a loss to minimize, so set data.eval");

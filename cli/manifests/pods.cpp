@@ -132,9 +132,11 @@ Pods::Json Pods::task(const std::string& role, const std::string& container,
   command.insert(command.end(), arguments.begin(), arguments.end());
   // With no limit on its processor time, a pod would otherwise take its node's every core.
   if (trains && !request_.has_threads)
-    command.push_back(fmt::format("--set=train.threads={}", request_.cpus));
+    command.push_back(
+        fmt::format("--set=train.threads={}", std::max(request_.cpus / request_.processes, 1)));
   // A group's launcher ends with any of its ranks, and is the quicker to start again in place.
-  if (trains && launches_a_group(request_.command)) command.emplace_back("--max-restarts=3");
+  if (trains && launches_a_group(request_.command))
+    command.push_back(fmt::format("--max-restarts={}", std::min(request_.max_restarts, 3)));
   const auto flags_end = std::ssize(command);
   if (!request_.command.empty()) command.emplace_back("--");
   command.insert(command.end(), request_.command.begin(), request_.command.end());

@@ -73,14 +73,31 @@ std::string name_from(const std::string& file) {
   return name.empty() ? "easgd" : name;
 }
 
-void check_model(const Job& planned, ManifestRequest& request) {
+/// Gives why the model cannot be made on this machine, or else hands it to `use`.
+std::optional<std::string> with_model(const Job& planned, bool is_open,
+                                      const std::function<void(worker::ConfiguredTraining&)>& use) {
   Job job = planned;
   job.settings.placement.allow_soft_placement = true;  // The GPUs are elsewhere.
   job.settings.run_dir.reset();
-  job.roles.is_open = request.is_scalable;
+  job.roles.is_open = is_open;
   const store::Impatient impatient;
   try {
     worker::ConfiguredTraining training(job, Registries::built_in());
+    use(training);
+    return std::nullopt;
+  } catch (const InputError& failure) {
+    std::string why = failure.what();
+    if (why.find(describe_errno(ENOENT)) == std::string::npos &&
+        why.find("no file matches") == std::string::npos)
+      throw;
+    return why;
+  } catch (const StoreFailure& failure) {
+    return failure.what();
+  }
+}
+
+void check_model(const Job& job, ManifestRequest& request) {
+  const auto why = with_model(job, request.is_scalable, [&](worker::ConfiguredTraining& training) {
     request.lacks_eval = !training.data().has_eval();
     training.count_ids(true);
     std::size_t largest = 0;
@@ -88,16 +105,19 @@ void check_model(const Job& planned, ManifestRequest& request) {
       largest = std::max(largest, training.server_bytes(shard));
     request.server_bytes = largest + kServerOverheadBytes;
     for (const std::string& line : warnings_of(training)) log::warning(line);
-  } catch (const InputError& failure) {
-    const std::string why = failure.what();
-    if (why.find(describe_errno(ENOENT)) == std::string::npos &&
-        why.find("no file matches") == std::string::npos)
-      throw;
-    log::warning("the model, data and optimizer cannot be checked on this machine: " + why);
-  } catch (const StoreFailure& failure) {
-    log::warning(std::string("the model, data and optimizer cannot be checked on this machine: ") +
-                 failure.what());
-  }
+  });
+  if (why) log::warning("the model, data and optimizer cannot be checked on this machine: " + *why);
+}
+
+/// Of torchrun, which may also be told to start one for each GPU or core.
+int processes_of(const ManifestRequest& request) {
+  if (!launches_a_group(request.command)) return 1;
+  const std::vector<std::string> words = split(join(request.command, "="), '=');
+  const auto flag = std::ranges::find_if(
+      words, [](const std::string& word) { return matches(word, "--nproc([-_]per[-_]node)?"); });
+  if (words.end() - flag < 2) return 1;
+  const int each = request.gpus > 0 && flag[1] != "cpu" ? request.gpus : request.cpus;
+  return static_cast<int>(std::clamp<std::int64_t>(parse_integer(flag[1]).value_or(each), 1, 1024));
 }
 
 int read_gpus(const Flags& flags, const TrainSettings& train) {
@@ -117,6 +137,17 @@ int read_gpus(const Flags& flags, const TrainSettings& train) {
 }
 
 }  // namespace
+
+void check_variant(const ManifestRequest& request, Options config) {
+  const Job job = local_job({request.servers, request.workers}, config, read_cluster(config));
+  if (request.command.empty()) {
+    with_model(job, request.is_scalable, [](worker::ConfiguredTraining& /*training*/) {});
+    return;
+  }
+  check_is_for_own_loop(config);
+  if (!config::flatten(config.section("optimizer").node()).empty())
+    config.fail("optimizer", "is the program's own; to pass it values, put them under `script`");
+}
 
 std::optional<std::string> matching(const Flags& flags, const std::string& flag,
                                     const std::string& pattern, const std::string& remedy) {
@@ -189,6 +220,7 @@ ManifestRequest read_manifest_request(const Flags& flags) {
   request.workers = static_cast<int>(job.roles.trainers.size());
   request.cpus = flags.integer("cpus", 1, 1024).value_or(settings.train.threads.value_or(2));
   request.gpus = read_gpus(flags, settings.train);
+  request.processes = processes_of(request);
   request.chief_trains = settings.train.chief_trains;
   request.has_threads = settings.train.threads.has_value();
   request.has_secret = settings.network.secret_file.has_value();
@@ -201,6 +233,8 @@ ManifestRequest read_manifest_request(const Flags& flags) {
   request.trial = matching(flags, "trial", "tfjob|jobset|trainjob", "tfjob, jobset or trainjob")
                       .value_or(request.trial);
   request.max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(20);
+  if (applies("max-restarts") && target == "katib" && request.trial == "tfjob")
+    log::warning("--max-restarts means nothing for --trial tfjob");
   request.is_scalable = applies("scalable");
   if (request.is_scalable) check_takes_any_workers(job, "--scalable");
   request.has_evaluator = applies("evaluator");

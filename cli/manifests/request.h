@@ -22,6 +22,7 @@ struct ManifestRequest {
   int workers = 2;
   int cpus = 1;  ///< For each worker, as are `gpus` and `memory`.
   int gpus = 0;
+  int processes = 1;  ///< That share a worker's `cpus`.
   std::optional<std::string> memory;
   std::string trial = "tfjob";  ///< The kind of Katib's.
   int max_restarts = 0;         ///< Of each pod.
@@ -38,6 +39,8 @@ struct ManifestRequest {
 std::vector<Flag> manifest_flags();
 /// Checks the config as far as this machine has its files. Throws InputError.
 ManifestRequest read_manifest_request(const Flags& flags);
+/// The same check for a variant of its config.
+void check_variant(const ManifestRequest& request, Options config);
 
 /// The flag's value, if given. Throws InputError, with `remedy`, unless `pattern` matches it all.
 std::optional<std::string> matching(const Flags& flags, const std::string& flag,

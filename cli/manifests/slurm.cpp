@@ -45,7 +45,13 @@ std::string slurm_script(const ManifestRequest& request, const Flags& flags) {
   namespace fs = std::filesystem;
   std::vector<std::string> words{""};
   if (has_servers_beside(request)) words.emplace_back("--ps-beside");
-  if (!request.has_threads) words.emplace_back(R"("--set=train.threads=$SLURM_CPUS_PER_TASK")");
+  const int cores = request.cpus - (has_servers_beside(request) ? 1 : 0);
+  if (!request.has_threads) {
+    words.push_back(
+        cores == request.cpus && request.processes == 1
+            ? R"("--set=train.threads=$SLURM_CPUS_PER_TASK")"
+            : fmt::format("--set=train.threads={}", std::max(cores / request.processes, 1)));
+  }
   if (!request.has_secret) words.emplace_back(R"("--set=network.secret_file=$run_dir/job.secret")");
   if (!flags.operands().empty())
     words.push_back(shell_word("--paths-from=" + request.config.node().origin.folder));

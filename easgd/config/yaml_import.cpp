@@ -199,7 +199,8 @@ class Importer final : public YAML::EventHandler {
   }
 
   void set_scalar(Node& node, Text value, bool is_unquoted, Mark mark) {
-    if ((bytes_ += value.size()) > kMaxSpeltBytes) fail_for_size(mark);
+    bytes_ += value.size();
+    if (bytes_ > kMaxSpeltBytes) fail_for_size(mark);
     node.scalar = value;
     if (!is_unquoted) return;
     unquoted_.insert(&node);

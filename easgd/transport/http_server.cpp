@@ -215,8 +215,8 @@ class HttpServer::State {
     const Queue::iterator place = place_of(
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context);
     if (*place >= 0) open_.splice(open_.end(), open_, place);
-    const std::size_t length = std::strtoull(header_of(connection, "Content-Length").data(),
-                                             nullptr, 10);  // NOLINT: it ends in 0.
+    const std::size_t length =
+        std::strtoull(std::string(header_of(connection, "Content-Length")).c_str(), nullptr, 10);
     if (!exchange.answer && length > routes_.max_body_bytes) refuse_as_too_long(exchange);
     // A client that is still sending may never see an early answer, so a modest body is read first.
     const bool answers_now = exchange.answer && (length > 4 * routes_.max_body_bytes ||

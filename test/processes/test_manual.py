@@ -111,7 +111,7 @@ def test_the_walk_through_of_clicks(tmp_path):
     follow("walk-through-clicks.md", tmp_path)
     assert json.loads((tmp_path / "runs/clicks/summary.json").read_text())["eval"]["auc"] > 0.58
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 20_001
-    assert "kind: TFJob" in (tmp_path / "job.yaml").read_text()
+    assert "claimName: my-data" in (tmp_path / "job.yaml").read_text()
 
 
 @slow

@@ -146,10 +146,10 @@ def test_torchrun_is_restarted_and_its_stop_is_no_failure(lab):
         "trap 'exit 1' TERM; touch again; while :; do sleep 0.05; done\n"
     )
     torchrun.chmod(0o755)
-    task = lab.start("easgd", "task", "--max-restarts=1", "--note-failure=codes", "--", torchrun)
+    task = lab.start("easgd", "task", "--max-restarts=1", "--note-failure=.", "--", torchrun)
     wait_for((lab.folder / "again").exists)
     task.popen.send_signal(signal.SIGTERM)
-    assert "restarting it" in task.finish(143) and (lab.folder / "codes").read_text() == "143\n"
+    assert "restarting it" in task.finish(143) and (lab.folder / "143").exists()
 
 
 def test_scores_are_printed_with_their_time_if_asked(lab):
@@ -218,7 +218,8 @@ def pods_in(value):
 
 @pytest.mark.parametrize("target", ["jobs", "jobset", "trainjob", "tfjob", "katib"])
 def test_what_every_pod_needs_on_a_real_cluster(target):
-    made = objects(target, "--gpus=2", "--name=a", "--", "torchrun", "--standalone", "a.py")
+    group = ["torchrun", "--standalone", "--nproc-per-node", "2", "a.py"]
+    made = objects(target, "--gpus=2", "--cpus=6", "--name=a", "--", *group)
     timeout = yaml.safe_load(made["ConfigMap", "a"]["data"]["job.yaml"])["network"]
     pods = {
         pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod
@@ -232,6 +233,7 @@ def test_what_every_pod_needs_on_a_real_cluster(target):
         waits = [each["tolerationSeconds"] for each in pod["spec"]["tolerations"]]
         assert len(waits) == 2 and max(waits) + 600 < int(timeout["timeout_seconds"])
         assert ("limits" in container["resources"]) == (role == "worker")
+        assert ("train.threads=3" in " ".join(container["command"])) == (role == "worker")
         assert ("--max-restarts=3" in " ".join(container["command"])) == (role == "worker")
     assert "podFailurePolicy" not in json.dumps(list(made.values()))
     if target == "tfjob":
@@ -267,7 +269,7 @@ def test_escapes_that_pyyaml_writes_keep_their_characters(lab):
 )
 def test_a_batch_script_sees_past_a_survived_lack_of_memory(lab, status, noted, code, is_requeued):
     (lab.folder / "job.sh").write_text(manifest("slurm", SYNTHETIC, f"--run-dir={lab.run_dir}"))
-    srun = f"""() {{ cd {lab.run_dir}; sleep 0.02; touch metrics.jsonl; printf '{noted}' >.failures
+    srun = f"""() {{ cd {lab.run_dir}; sleep 0.02; touch metrics.jsonl; touch .failures/{noted}
         echo '{{"status": "{status}"}}' >summary.json; return 1; }}"""
     env = {"BASH_FUNC_srun%%": srun, "BASH_FUNC_scontrol%%": '() { echo "$@"; }'}
     env |= {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "2"}
@@ -316,6 +318,10 @@ def test_users_text_stays_text_in_a_batch_script(lab):
         (["--set=train.device=/gpu:1", "--gpus=1"], "--gpus 2"),
         (["--for=slurm", "--time=1\n#SBATCH"], "--time"),
         (["--scalable", "--set=elastic.moving_rate=paper"], "--scalable leaves open"),
+        (["--scalable", "--set=data.split=by_worker", "--set=data.train=a*.csv"], "{worker}"),
+        (["--for=katib", "--vary=optimizer.learning_rate=0.1,-1"], "learning_rate"),
+        (["--for=katib", "--vary=train.seed=1", "--vary=train.seed=2"], "twice"),
+        (["--for=katib", "--vary=train.seed=1,1"], "twice"),
         (["--for=katib", "--run-dir=a;b"], "unquoted"),
         (["--for=katib", "--vary=elastic.communication_period=0,1"], "communication_period"),
     ],
@@ -328,6 +334,8 @@ def test_katib_is_not_given_a_job_that_has_no_loss(lab):
     config = ROOT / "configs/census_wide_deep.yaml"
     output = lab.easgd("manifest", config, "--for=katib", "--set=data.eval=null", code=2)
     assert "set data.eval" in output
+    flags = ["--for=katib", "--vary=optimizer.learning_rate=1,2", "--", "a.py"]
+    assert "under `script`" in lab.easgd("manifest", *flags, code=2)
 
 
 def test_data_that_is_only_on_the_cluster_is_a_warning(lab):
