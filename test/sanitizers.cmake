@@ -34,7 +34,7 @@ set(simulated_tests
   test/unit/rows_test.cpp)
 # The pipeline, since the library's copy has the library's own registry of algorithms inlined.
 set(threaded_sources
-  easgd/optimizers/pipeline.cpp
+  easgd/base/appended_file.cpp easgd/optimizers/pipeline.cpp
   task/colocated_services.cpp task/embedded_worker.cpp worker/chief/chief_shell.cpp
   worker/exchanger.cpp worker/worker_shell.cpp test/support/team.cpp test/unit/delayed_nesterov.cpp
   test/unit/algorithm_test.cpp)

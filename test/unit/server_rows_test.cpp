@@ -21,7 +21,6 @@ using protocol::RowPiece;
 using protocol::RowReply;
 using protocol::RowRequest;
 using Ids = std::vector<std::uint64_t>;
-using Outcome = RowReply::Outcome;
 
 constexpr std::uint64_t kFollower = 77;
 constexpr const char* kPlainSgd = R"({"name": "sgd", "learning_rate": 1})";
@@ -69,7 +68,7 @@ class TestServer {
   }
 
   bool push(const Ids& ids, float gradient, std::optional<float> fetched = {}) {
-    const bool is_taken = ask(push_of(ids, gradient, fetched)).outcome == Outcome::kDone;
+    const bool is_taken = ask(push_of(ids, gradient, fetched)).outcome == RowReply::Outcome::kDone;
     pushes += is_taken ? 1 : 0;
     return is_taken;
   }
@@ -159,7 +158,7 @@ TEST_CASE("a push counts once and in its turn, and a bad one not at all", "[serv
   const RowRequest first = rows.push_of({1}, -1);
   RowRequest second = rows.push_of({1}, -10);
   ++second.sequence;
-  CHECK(rows.ask(second).outcome == Outcome::kLater);
+  CHECK(rows.ask(second).outcome == RowReply::Outcome::kLater);
   for (const RowRequest& request : {first, first, second, first, second}) rows.ask(request);
   rows.pushes = 2;
   for (const float bad : {NAN, INFINITY, 1e15F}) rows.push({1}, bad);
@@ -168,7 +167,7 @@ TEST_CASE("a push counts once and in its turn, and a bad one not at all", "[serv
 
   RowRequest cut_short = rows.push_of({1, 2}, -1);
   --cut_short.payload.size;
-  CHECK(rows.ask(cut_short).outcome == Outcome::kRefused);
+  CHECK(rows.ask(cut_short).outcome == RowReply::Outcome::kRefused);
 }
 
 TEST_CASE("an id is admitted by its count, and dropped by its age", "[server_rows]") {
@@ -223,7 +222,7 @@ TEST_CASE("a server takes no push that its copy would lack for over a second", "
 
   TestServer restarted(setup_of(2));
   restarted.server.fill(std::move(copy), kFollower, restarted.now);
-  CHECK(restarted.ask(copied).outcome == Outcome::kDone);
+  CHECK(restarted.ask(copied).outcome == RowReply::Outcome::kDone);
   CHECK(restarted.read({1, 2, 70'000}) == std::vector<float>{2, 1, 1});
   CHECK(restarted.server.load().rows == ids.size());
 }
