@@ -1,8 +1,9 @@
 #include "cli/invitation.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "easgd/base/text.h"
+#include "data/file_source.h"
 #include "easgd/error.h"
 
 namespace easgd::cli {
@@ -37,15 +38,14 @@ void check_takes_any_workers(const Job& job, const std::string& flag) {
   if (Options config = job.config; config.has("data")) {
     Options data = config.section("data");
     if (data.has("split") && data.is("split", "by_worker") && data.has("train") &&
-        join(data.texts("train")).find("{worker}") == std::string::npos) {
+        std::ranges::none_of(data.texts("train"), names_a_worker)) {
       data.fail("split", "needs the number of workers, which " + flag +
                              " leaves open; put {worker} in the path");
     }
   }
   if (elastic.moving_rate(1) != elastic.moving_rate(2)) {
     throw InputError("this elastic.moving_rate depends on the number of workers, which " + flag +
-                     " leaves open; "
-                     "set it to a number");
+                     " leaves open; set it to a number");
   }
 }
 

@@ -45,15 +45,20 @@ const std::map<std::string, std::string>& flag_targets() {
   return targets;
 }
 
+bool is_for(const std::string& flag, const std::string& target) {
+  return flag_targets().at(flag).find(target + " ") != std::string::npos;
+}
+
 std::string read_target(const Flags& flags) {
   const std::vector<std::string> targets{"tfjob",    "jobs",  "slurm", "jobset",
                                          "trainjob", "katib", "serve"};
   std::string target = lower_case(flags.text("for").value_or(""));
   if (std::count(targets.begin(), targets.end(), target) == 0)
     throw InputError("say what the manifest is --for: " + join(targets));
-  for (const auto& [flag, fitting] : flag_targets()) {
+  for (const auto& each : flag_targets()) {
+    const std::string& flag = each.first;
     // One command line may then serve every target.
-    if (flags.has(flag) && fitting.find(target + " ") == std::string::npos)
+    if (flags.has(flag) && !is_for(flag, target))
       log::warning(fmt::format("--{} means nothing --for {}", flag, target));
   }
   return target;
@@ -227,9 +232,7 @@ ManifestRequest read_manifest_request(const Flags& flags) {
   if (settings.network.emulate)
     log::warning(
         "network.emulate will slow the real network; remove it with --set network.emulate=null");
-  const auto applies = [&](const char* flag) {
-    return flags.has(flag) && flag_targets().at(flag).find(target + " ") != std::string::npos;
-  };
+  const auto applies = [&](const char* flag) { return flags.has(flag) && is_for(flag, target); };
   request.trial = matching(flags, "trial", "tfjob|jobset|trainjob", "tfjob, jobset or trainjob")
                       .value_or(request.trial);
   request.max_restarts = flags.integer("max-restarts", 0, 1 << 20).value_or(20);

@@ -107,10 +107,11 @@ bool waits_after(const StoreFailure& failure) {
 
 template <class Call>
 auto persist(const std::string& url, const Call& call) {
-  ObjectStores& stores = arrow_module(checked_url(url)).stores();
+  const std::string plain = checked_url(url);
+  ObjectStores& stores = arrow_module(plain).stores();
   for (Duration pause = 50ms;; pause = std::min<Duration>(2 * pause, 1s)) {
     try {
-      auto result = call(stores, checked_url(url));
+      auto result = call(stores, plain);
       const std::lock_guard lock(shared().mutex);
       if (!shared().first_answer_at) shared().first_answer_at = Clock::now();
       shared().has_warned = false;
