@@ -4,10 +4,12 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <span>
 
 #include "easgd/base/process.h"
 #include "easgd/base/text.h"
@@ -22,9 +24,20 @@ void require(bool good, const char* action) {
   if (!good) throw Error(std::string(action) + " failed: " + describe_errno(errno));
 }
 
+/// Zeros that last as long as the process, in whole pages, which are huge if they can be. A block
+/// from malloc starts 16 bytes into its page, where Zen 3 copies from a socket at a fraction of its
+/// speed.
+std::span<float> map_floats(std::size_t count) {
+  const std::size_t bytes = count * sizeof(float);
+  void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(pages != MAP_FAILED, "mmap");
+  ::madvise(pages, bytes, MADV_HUGEPAGE);
+  return {static_cast<float*>(pages), count};
+}
+
 void serve(const Descriptor& socket, std::size_t size, std::size_t chunk) {
-  std::vector<float> center(size);
-  std::vector<float> buffer(chunk);
+  const std::span<float> center = map_floats(size);
+  const std::span<float> buffer = map_floats(chunk);
   const auto bytes = static_cast<ssize_t>(chunk * sizeof(float));
   for (std::size_t at = 0; ::recv(socket.get(), buffer.data(), bytes, MSG_WAITALL) == bytes;
        at = (at + chunk) % size) {
@@ -33,7 +46,7 @@ void serve(const Descriptor& socket, std::size_t size, std::size_t chunk) {
   }
 }
 
-void exchange(const Descriptor& socket, std::vector<float>& weights, std::vector<float>& buffer,
+void exchange(const Descriptor& socket, std::span<float> weights, std::span<float> buffer,
               std::size_t in_flight) {
   const std::size_t chunk_bytes = buffer.size() * sizeof(float);
   const std::size_t total = weights.size() * sizeof(float);
@@ -90,8 +103,9 @@ ExitCode run(const std::vector<std::string>& arguments) {
     return ExitCode::kFinished;
   }
 
-  std::vector<float> weights(size, 1);
-  std::vector<float> buffer(chunk);
+  const std::span<float> weights = map_floats(size);
+  std::ranges::fill(weights, 1.0F);
+  const std::span<float> buffer = map_floats(chunk);
   const Figures figures = time_repeats(flags->integer("repeats", 1, 1 << 20).value_or(30),
                                        [&] { exchange(client, weights, buffer, in_flight); });
   client = Descriptor();
