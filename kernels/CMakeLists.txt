@@ -8,14 +8,14 @@ easgd_library(easgd_cpu
           cpu/activations.cpp cpu/average_pool.cpp cpu/conv2d.cpp cpu/conv_block.cpp
           cpu/convolution.cpp cpu/cpu_device.cpp cpu/dense.cpp
           cpu/elementwise.cpp cpu/embedding.cpp cpu/interactions.cpp cpu/losses.cpp
-          cpu/max_pool.cpp cpu/norms.cpp cpu/primitive.cpp cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
+          cpu/max_pool.cpp cpu/norms.cpp cpu/primitive.cpp cpu/sparse_conv.cpp cpu/sparse_product.cpp
   USES easgd_kernels
   DEPENDS third_party::hwy third_party::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Highway includes these in themselves.
 set_source_files_properties(
   cpu/elementwise.cpp cpu/few_bits.cpp cpu/flat.cpp cpu/max_pool.cpp cpu/narrow.cpp
-  cpu/sparse_conv.cpp cpu/sparse_gradient.cpp
+  cpu/sparse_conv.cpp cpu/sparse_product.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(EASGD_HAS_CUDA)

@@ -62,6 +62,7 @@ struct LayerCase {
   const char* name;
   LayerShape shape;
   float bias_offset = 0;  ///< Below zero, it closes most ReLUs.
+  float zero_share = 0;   ///< Of the inputs.
 };
 
 std::size_t product(std::initializer_list<int> sides) {
@@ -91,6 +92,9 @@ std::vector<LayerCase> layer_cases() {
       {"dense of wide sides", Dense{35, 33, 37, false}},
       {"dense, half closed", Dense{32, 256, 9, true}},
       {"dense, mostly closed", Dense{33, 263, 83, true}, -5},
+      {"dense of sparse inputs", Dense{35, 301, 70, false}, 0, 0.6F},
+      {"dense, sparse throughout", Dense{165, 290, 131, true}, -2, 0.6F},
+      {"dense of empty inputs", Dense{32, 256, 64, true}, 0, 1},
       {"conv of one channel", Conv2d{3, axis(9, 3), axis(8, 3), 1, 5, true}},
       {"conv of many pixels", Conv2d{2, axis(14, 2), axis(13, 1), 2, 36, true}},
       {"conv with padding", Conv2d{2, axis(5, 3, 1, 1), axis(7, 5, 1, 2), 3, 17, false}},
@@ -241,7 +245,10 @@ std::vector<float> run_layer(Device& on, const LayerCase& each, std::size_t shif
   // Products are multiples of 1/256, so no dense ReLU is a close call that rounding could turn.
   std::vector<float> biases = coarse_floats(n.bias, 3);
   for (float& value : biases) value = value / 2 + 1.0F / 512 + each.bias_offset;
-  const std::vector<float> inputs = coarse_floats(n.input, 1);
+  std::vector<float> inputs = coarse_floats(n.input, 1);
+  const std::vector<float> draws = random_floats(n.input, 11, 0, 1);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] *= draws[i] < each.zero_share ? 0.0F : 1.0F;
   const std::vector<float> weights = coarse_floats(n.weight, 2);
   std::vector<float> gradients = random_floats(n.output, 4);
   const LayerTensors on_host{inputs.data(), nullptr, weights.data(), biases.data()};
