@@ -49,8 +49,9 @@ def cipher_ms() -> float:
 def exchange(programs: Path) -> list[bool]:
     secret = subprocess.check_output([programs / "easgd", "keygen"], text=True).strip()
     commands = {wire: ours(programs, f"--wire={wire}") for wire in ("fp32", "bf16", "int4")}
-    for wire in ("fp32", "int4"):
-        commands[f"{wire} with a secret"] = ["env", f"EASGD_SECRET={secret}", *commands[wire]]
+    commands["int4 under async_diloco"] = [*commands["int4"], "--algorithm=async_diloco"]
+    for name in ("fp32", "int4", "int4 under async_diloco"):
+        commands[f"{name} with a secret"] = ["env", f"EASGD_SECRET={secret}", *commands[name]]
     commands["fp32 by shared memory"] = ours(programs, "--shared-memory")
     for chunks, in_flight in ((4, 2), (4, 8), (1, 4)):
         flags = f"--mib={MIB} --repeats=15 --json --chunks-a-mib={chunks} --in-flight={in_flight}"

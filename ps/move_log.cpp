@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/flat.h"
-
 namespace easgd::ps {
 
 using protocol::Payload;
@@ -12,7 +10,7 @@ void MoveLog::start_over() {
   published_ = Payload::copy_of(center_.data(), size());
   hash_ = sync::hash_of(center_);
   moves_.clear();
-  owes_delivery_ = false;
+  owes_delivery_ = is_shared_ = false;
 }
 
 void MoveLog::publish(const std::string& codec) {
@@ -20,23 +18,21 @@ void MoveLog::publish(const std::string& codec) {
   if (chosen.is_exact()) return start_over();
   if (codec != codec_) moves_.clear();
   codec_ = codec;
-  const Payload next = Payload::copy_of(center_.data(), size());
+  const Payload next = is_shared_ ? Payload::allocate(size()) : published_;
   const Payload words = Payload::allocate(chosen.words(size()));
-  kernels::cpu::mix(next.data, 1, published_.data, -1, size());
-  chosen.encode(next.data, words.data, size());
-  // Just as each worker adds it, so that their hashes agree.
-  std::copy_n(published_.data, size(), next.data);
-  chosen.decode(words.data, next.data, size(), 1);
+  // It adds the move just as each worker does, so that their hashes agree.
+  chosen.encode_change(center_.data(), published_.data, words.data, next.data, size());
 
   moves_.push_back({hash_, words});
   while (moves_.size() > std::max<std::size_t>(chosen.moves_kept(), 1)) moves_.pop_front();
   published_ = next;
   hash_ = sync::hash_of({next.data, size()});
-  owes_delivery_ = false;
+  owes_delivery_ = is_shared_ = false;
 }
 
 const Payload& MoveLog::published() {
   if (owes_delivery_) start_over();
+  is_shared_ = true;
   return published_;
 }
 

@@ -38,7 +38,8 @@ class MoveLog {
   void start_over();
 
   std::span<const float> center_;
-  protocol::Payload published_;  ///< Replies share it, so it is replaced and never changed.
+  protocol::Payload published_;
+  bool is_shared_ = false;  ///< A reply may hold `published_`, which must then not be changed.
   std::uint64_t hash_ = 0;
   std::string codec_;
   std::deque<Move> moves_;

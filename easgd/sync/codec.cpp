@@ -4,6 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "easgd/protocol/payload.h"
+#include "kernels/cpu/few_bits.h"
 #include "kernels/cpu/flat.h"
 #include "kernels/cpu/narrow.h"
 
@@ -46,6 +48,11 @@ class Packed final : public Codec {
   void decode(const float* words, float* to, std::size_t count, float factor) const override {
     kernels::cpu::unpack(packing_, to, words, factor, count);
   }
+  void encode_change(const float* values, const float* base, float* words, float* sum,
+                     std::size_t count) const override {
+    has_few_bits(packing_) ? kernels::cpu::pack_change(packing_, words, values, base, sum, count)
+                           : Codec::encode_change(values, base, words, sum, count);
+  }
   bool is_within(const float* words, std::size_t count, float limit) const override {
     return kernels::cpu::packed_within(packing_, words, count, limit);
   }
@@ -70,6 +77,15 @@ class Packed final : public Codec {
 const Codec& Packed::for_weights() const { return *codecs().at("bf16"); }
 
 }  // namespace
+
+void Codec::encode_change(const float* values, const float* base, float* words, float* sum,
+                          std::size_t count) const {
+  const auto change = protocol::Payload::copy_of(values, count);
+  kernels::cpu::mix(change.data, 1, base, -1, count);
+  encode(change.data, words, count);
+  if (sum != base) std::copy_n(base, count, sum);
+  decode(words, sum, count, 1);
+}
 
 double Codec::squared_distance(const float* words, const float* from, std::size_t count) const {
   std::vector<float> values(count);

@@ -19,6 +19,10 @@ class Codec {
   virtual void encode(const float* values, float* words, std::size_t count) const = 0;
   /// to = the values; or, unless `factor` is 0, to += factor * the values.
   virtual void decode(const float* words, float* to, std::size_t count, float factor) const = 0;
+  /// Encodes values - base. Then sum = base + that, bit for bit as `decode` adds it, so what the
+  /// words have left out is still between the values and the sum. `sum` may be either of them.
+  virtual void encode_change(const float* values, const float* base, float* words, float* sum,
+                             std::size_t count) const;
   /// False if any value is larger in size than `limit`, or is NaN.
   virtual bool is_within(const float* words, std::size_t count, float limit) const = 0;
   /// The sum of (value - from)^2, or of value^2 if `from` is null.
@@ -34,12 +38,6 @@ class Codec {
   /// center. So a worker whose link can keep up with the moves can also catch up with them.
   std::size_t moves_kept() const {
     return (kernels::kPackedBlock - 1) / words(kernels::kPackedBlock);
-  }
-
-  /// Turns `values` into the residual: what the words have left out, for the caller to send later.
-  void encode_with_residual(float* values, float* words, std::size_t count) const {
-    encode(values, words, count);
-    decode(words, values, count, -1);
   }
 };
 

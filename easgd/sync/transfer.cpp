@@ -166,7 +166,6 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   request.count = static_cast<std::uint32_t>(chunk.count);
   if (part.group != nullptr) {
     request.method = part.group->method;
-    if (exchanges() && part.group->worker.follows_moves) request.copy_hash = hash_of_copy(chunk);
   }
   if (part.takes_options && transfer_.options) request.method.options = *transfer_.options;
   request.is_last = transfer_.is_last;
@@ -180,6 +179,9 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   request.base_round = transfer_.base_round;
   request.follows_partial = transfer_.follows_partial;
   if (request.operation != Operation::kPull) request.payload = payload_of(chunk);
+  if (exchanges() && part.group->worker.follows_moves)  // The copy is in the cache by now.
+    request.copy_hash =
+        hash_of({borrow_or_gather(chunk, &LocalRun::center_copy).data, chunk.count});
   if (part.table == nullptr) return chunk;
   const std::uint64_t* stamps = part.table->stamps;
   for (const std::uint32_t row :
@@ -207,20 +209,18 @@ Payload Chunker::unpack(const Chunk& chunk) const {
 Payload Chunker::payload_of(const Chunk& chunk) const {
   const Part& part = parts_[chunk.part];
   if (part.packed_words != nullptr) return unpack(chunk);
-  const bool sends_changes = exchanges() && part.group->worker.sends_changes;
-  Payload values;
-  if (const auto run = only_run(chunk); run && !sends_changes) {
-    // The reply overwrites these values while a repeat may still be on its way. That is harmless,
-    // because a shard never looks at the payload of a request that it has answered.
-    values = {nullptr, run->values, chunk.count};
-  } else {
-    values = Payload::allocate(chunk.count);
-    each_run(chunk, [&](const LocalRun& each, std::size_t at) {
-      std::copy_n(each.values, each.count, values.data + at);
-      if (sends_changes) kernels::cpu::mix(values.data + at, 1, each.center_copy, -1, each.count);
-    });
-  }
   const Codec& codec = *part.wire.up;
+  const bool sends_changes = exchanges() && part.group->worker.sends_changes;
+  if (codec.is_exact() && sends_changes) {
+    Payload changes = gather(chunk, &LocalRun::values);
+    each_run(chunk, [&](const LocalRun& run, std::size_t at) {
+      kernels::cpu::mix(changes.data + at, 1, run.center_copy, -1, run.count);
+    });
+    return changes;
+  }
+  // The reply overwrites borrowed values while a repeat may still be on its way. That is harmless,
+  // because a shard never looks at the payload of a request that it has answered.
+  Payload values = borrow_or_gather(chunk, &LocalRun::values);
   if (codec.is_exact()) return values;
   Payload words = Payload::allocate(codec.words(chunk.count));
   if (!sends_changes) {
@@ -228,34 +228,39 @@ Payload Chunker::payload_of(const Chunk& chunk) const {
     return words;
   }
   // Error feedback. The residual leaves the snapshot, so it stays in the weights for next time.
-  codec.encode_with_residual(values.data, words.data, chunk.count);
-  each_run(chunk, [&](const LocalRun& run, std::size_t at) {
-    kernels::cpu::mix(run.values, 1, values.data + at, -1, run.count);
-  });
+  codec.encode_change(values.data, borrow_or_gather(chunk, &LocalRun::center_copy).data, words.data,
+                      values.data, chunk.count);
+  if (values.owner) {
+    each_run(chunk, [&](const LocalRun& run, std::size_t at) {
+      std::copy_n(values.data + at, run.count, run.values);
+    });
+  }
   return words;
 }
 
-Payload Chunker::gather_copy(const Chunk& chunk) const {
-  Payload copy = Payload::allocate(chunk.count);
+Payload Chunker::gather(const Chunk& chunk, float* LocalRun::*array) const {
+  Payload all = Payload::allocate(chunk.count);
   each_run(chunk, [&](const LocalRun& run, std::size_t at) {
-    std::copy_n(run.center_copy, run.count, copy.data + at);
+    std::copy_n(run.*array, run.count, all.data + at);
   });
-  return copy;
+  return all;
 }
 
-std::uint64_t Chunker::hash_of_copy(const Chunk& chunk) const {
+Payload Chunker::borrow_or_gather(const Chunk& chunk, float* LocalRun::*array) const {
   const auto run = only_run(chunk);
-  return hash_of({run ? run->center_copy : gather_copy(chunk).data, chunk.count});
+  return run ? Payload{nullptr, (*run).*array, chunk.count} : gather(chunk, array);
 }
 
 std::optional<Payload> Chunker::center_after(const Chunk& chunk,
                                              const protocol::Reply& reply) const {
   if (reply.moves == 0)
-    return reply.is_late && reply.payload.size == 0 ? gather_copy(chunk) : reply.payload;
+    return reply.is_late && reply.payload.size == 0
+               ? borrow_or_gather(chunk, &LocalRun::center_copy)
+               : reply.payload;
   const auto codec = codecs().find(reply.codec);
   const std::size_t words = codec != codecs().end() ? codec->second->words(chunk.count) : 0;
   if (words == 0 || reply.payload.size != words * reply.moves) return std::nullopt;
-  Payload center = gather_copy(chunk);
+  Payload center = borrow_or_gather(chunk, &LocalRun::center_copy);
   for (std::size_t move = 0; move < reply.moves; ++move)
     codec->second->decode(reply.payload.data + move * words, center.data, chunk.count, 1);
   return center;

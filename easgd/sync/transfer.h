@@ -130,10 +130,12 @@ class Chunker {
   protocol::Payload payload_of(const Chunk& chunk) const;
   /// Gives the device's words for the chunk, and fills in the snapshot that they stand for.
   protocol::Payload unpack(const Chunk& chunk) const;
-  /// The chunk's part of the worker's copy of the center, in memory of its own.
-  protocol::Payload gather_copy(const Chunk& chunk) const;
-  std::uint64_t hash_of_copy(const Chunk& chunk) const;
-  /// Nothing if the reply does not fit.
+  /// The chunk's part of the snapshot or of the copy of the center, in memory of its own.
+  protocol::Payload gather(const Chunk& chunk, float* LocalRun::*array) const;
+  /// The same, but in place if it is contiguous there.
+  protocol::Payload borrow_or_gather(const Chunk& chunk, float* LocalRun::*array) const;
+  /// It may be the worker's copy itself, which the reply has then moved. Nothing if the reply does
+  /// not fit.
   std::optional<protocol::Payload> center_after(const Chunk& chunk,
                                                 const protocol::Reply& reply) const;
   bool exchanges() const { return transfer_.operation == protocol::Operation::kExchange; }

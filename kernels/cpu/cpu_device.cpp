@@ -46,7 +46,9 @@ class CpuDevice final : public HostDevice {
     };
     return std::visit(make, shape);
   }
-  void pack_change(const PackChange& job) override { cpu::pack_change(job); }
+  void pack_change(const PackChange& job) override {
+    cpu::pack_change(job.packing, job.words, job.values, job.base, job.base, job.count);
+  }
   void gather(const Gather& gather) override {
     const std::size_t width = gather.rows.width;
     for (const RowUse use : std::span(gather.rows.uses, gather.count))

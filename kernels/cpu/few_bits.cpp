@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/few_bits.cpp"
@@ -23,29 +22,43 @@ using Integers = hn::RebindToSigned<Floats>;
 constexpr std::size_t kInt4Words = kPackedBlock / 8;
 constexpr std::size_t kInt2Words = kPackedBlock / 16;
 
-/// NaN if any value is not finite.
-float largest_size(const float* block) {
-  const Floats d;
-  auto largest = hn::Zero(d);
-  auto zeros = hn::Zero(d);
-  for (std::size_t i = 0; i < kPackedBlock; i += hn::Lanes(d)) {
-    const auto values = hn::LoadU(d, block + i);
-    largest = hn::Max(largest, hn::Abs(values));
-    zeros = hn::MulAdd(values, hn::Zero(d), zeros);
-  }
-  return hn::GetLane(hn::MaxOfLanes(d, largest)) + hn::GetLane(hn::SumOfLanes(d, zeros));
-}
+using Block = std::array<float, kPackedBlock>;
 
-void pack_int4(float* words, const float* block) {
+/// Fills a block from value_at(tag, index), padded with zeros. Gives the largest size, or NaN if
+/// any value is not finite.
+template <class ValueAt>
+HWY_INLINE float fill_block(Block& block, std::size_t first, std::size_t count, ValueAt value_at) {
   const Floats d;
   const Integers di;
-  const float scale = *words = exact_scale(largest_size(block), 7);
+  // Without its sign, a float's bits order as its size does, with infinity and NaN last.
+  auto largest = hn::Zero(di);
+  const auto put = [&](auto values, std::size_t i) HWY_ATTR {
+    hn::Store(values, d, block.data() + i);
+    largest = hn::Max(largest, hn::BitCast(di, hn::Abs(values)));
+  };
+  if (count == kPackedBlock) {
+    for (std::size_t i = 0; i < kPackedBlock; i += hn::Lanes(d)) put(value_at(d, first + i), i);
+  } else {
+    for (std::size_t i = 0; i < kPackedBlock; ++i)
+      block[i] = i < count ? hn::GetLane(value_at(hn::CappedTag<float, 1>(), first + i)) : 0;
+    for (std::size_t i = 0; i < kPackedBlock; i += hn::Lanes(d))
+      put(hn::Load(d, block.data() + i), i);
+  }
+  const auto size = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(di, largest)));
+  return std::isfinite(size) ? size : NAN;
+}
+
+void pack_int4(float* words, const float* block, float largest) {
+  const Floats d;
+  const Integers di;
+  const float scale = *words = exact_scale(largest, 7);
   const auto inverse = hn::Set(d, scale > 0 ? 1 / scale : 0);
   for (std::size_t word = 0; word < kInt4Words; word += hn::Lanes(d)) {
     auto codes = hn::Zero(di);
-    for (std::size_t place = 8; place-- > 0;) {
+    HWY_UNROLL(8)
+    for (std::size_t place = 8; place > 0; --place) {
       const auto steps =
-          hn::NearestInt(hn::Mul(hn::LoadU(d, block + place * kInt4Words + word), inverse));
+          hn::NearestInt(hn::Mul(hn::LoadU(d, block + (place - 1) * kInt4Words + word), inverse));
       codes = hn::Or(hn::ShiftLeft<4>(codes), hn::And(steps, hn::Set(di, 15)));
     }
     hn::StoreU(hn::BitCast(d, codes), d, words + 1 + word);
@@ -53,10 +66,9 @@ void pack_int4(float* words, const float* block) {
 }
 
 /// Two sizes that follow the block serve a few large values among zeros as well as a bell curve.
-void pack_int2(float* words, const float* block, std::size_t count) {
+void pack_int2(float* words, const float* block, std::size_t count, float largest) {
   const Floats d;
   const Integers di;
-  const float largest = largest_size(block);
   float threshold = kFirstInt2Threshold * largest;
   float small = 0;
   float large = 0;
@@ -93,62 +105,104 @@ void pack_int2(float* words, const float* block, std::size_t count) {
   }
 }
 
-/// `value_of` turns the highest `Bits` of each word into floats.
+/// `value_of` turns the highest `Bits` of each word into floats. It goes through memory in order.
 template <int Bits, class ValueOf>
-HWY_INLINE void unpack_codes(float* block, const float* words, float factor, ValueOf value_of) {
+HWY_INLINE void unpack_codes(float* to, const float* base, const float* words, float factor,
+                             ValueOf value_of) {
   constexpr std::size_t kWords = kPackedBlock * Bits / 32;
   const Floats d;
-  for (std::size_t word = 0; word < kWords; word += hn::Lanes(d)) {
-    auto codes = hn::BitCast(Integers(), hn::LoadU(d, words + word));
-    for (std::size_t place = 32 / Bits; place-- > 0; codes = hn::ShiftLeft<Bits>(codes)) {
-      float* at = block + place * kWords + word;
-      const auto values = value_of(codes);
-      hn::StoreU(factor == 0 ? values : hn::MulAdd(hn::Set(d, factor), values, hn::LoadU(d, at)), d,
-                 at);
+  const auto each_value = [&](auto put) HWY_ATTR {
+    for (int shift = 32 - Bits; shift >= 0; shift -= Bits, to += kWords, base += kWords) {
+      for (std::size_t i = 0; i < kWords; i += hn::Lanes(d)) {
+        fetch_ahead(to + i);
+        const auto codes = hn::BitCast(Integers(), hn::LoadU(d, words + i));
+        hn::StoreU(put(value_of(hn::ShiftLeftSame(codes, shift)), base + i), d, to + i);
+      }
     }
-  }
+  };
+  if (factor == 0)
+    return each_value([](auto values, const float* /*at*/) HWY_ATTR { return values; });
+  each_value([&](auto values, const float* at)
+                 HWY_ATTR { return hn::MulAdd(hn::Set(d, factor), values, hn::LoadU(d, at)); });
 }
 
-void unpack_block(Packing packing, float* block, const float* words, float factor) {
+/// to = the values; or, unless `factor` is 0, to = base + factor * the values.
+void unpack_whole_block(Packing packing, float* to, const float* base, const float* words,
+                        float factor) {
   const Floats d;
   const Integers di;
   if (packing == Packing::kInt4) {
-    return unpack_codes<4>(block, words + 1, factor, [&, scale = *words](auto codes) HWY_ATTR {
+    return unpack_codes<4>(to, base, words + 1, factor, [&, scale = *words](auto codes) HWY_ATTR {
       return hn::Mul(hn::ConvertTo(d, hn::ShiftRight<28>(codes)), hn::Set(d, scale));
     });
   }
   const auto sizes = hn::Set(di, std::bit_cast<std::int32_t>(*words));
   const auto small = hn::BitCast(d, hn::ShiftLeft<16>(sizes));
   const auto large = hn::BitCast(d, hn::ShiftLeft<16>(hn::ShiftRight<16>(sizes)));
-  unpack_codes<2>(block, words + 1, factor, [&](auto codes) HWY_ATTR {
+  unpack_codes<2>(to, base, words + 1, factor, [&](auto codes) HWY_ATTR {
     const auto is_large = hn::RebindMask(d, hn::TestBit(codes, hn::Set(di, 1 << 30)));
     return hn::CopySign(hn::IfThenElse(is_large, large, small), hn::BitCast(d, codes));
   });
 }
 
+void unpack_block(Packing packing, float* to, const float* base, const float* words, float factor,
+                  std::size_t count) {
+  if (count == kPackedBlock) return unpack_whole_block(packing, to, base, words, factor);
+  Block padded{};
+  std::copy_n(base, count, padded.data());
+  unpack_whole_block(packing, padded.data(), padded.data(), words, factor);
+  std::copy_n(padded.data(), count, to);
+}
+
+/// Packs what value_at(tag, index) gives. Unless `sum` is null, sum = base + that, as it was
+/// rounded. All of a block is read before any of it is written.
+template <class ValueAt>
+HWY_INLINE void pack_blocks(Packing packing, float* words, const float* base, float* sum,
+                            std::size_t count, ValueAt value_at) {
+  HWY_ALIGN Block block;
+  for (std::size_t first = 0; first < count; first += kPackedBlock) {
+    const std::size_t length = std::min(kPackedBlock, count - first);
+    const float largest = fill_block(block, first, length, value_at);
+    float* own = words + packed_words(packing, first);
+    packing == Packing::kInt4 ? pack_int4(own, block.data(), largest)
+                              : pack_int2(own, block.data(), length, largest);
+    if (sum != nullptr) unpack_block(packing, sum + first, base + first, own, 1, length);
+  }
+}
+
 }  // namespace
 
 void pack_few_bits_lanes(Packing packing, float* words, const float* values, std::size_t count) {
-  std::array<float, kPackedBlock> padded{};
-  for (std::size_t first = 0; first < count; first += kPackedBlock) {
-    const std::size_t length = std::min(kPackedBlock, count - first);
-    if (length < kPackedBlock) std::copy_n(values + first, length, padded.data());
-    const float* block = length < kPackedBlock ? padded.data() : values + first;
-    float* own = words + packed_words(packing, first);
-    packing == Packing::kInt4 ? pack_int4(own, block) : pack_int2(own, block, length);
-  }
+  pack_blocks(packing, words, nullptr, nullptr, count, [=](auto d, std::size_t i) HWY_ATTR {
+    fetch_ahead(values + i);
+    return hn::LoadU(d, values + i);
+  });
+}
+
+void pack_change_lanes(Packing packing, float* words, const float* values, const float* base,
+                       float* sum, std::size_t count) {
+  pack_blocks(packing, words, base, sum, count, [=](auto d, std::size_t i) HWY_ATTR {
+    fetch_ahead(values + i);
+    fetch_ahead(base + i);
+    return hn::Sub(hn::LoadU(d, values + i), hn::LoadU(d, base + i));
+  });
+}
+
+void elastic_pull_few_bits_lanes(Packing packing, float* center, float* words, float rate,
+                                 std::size_t count, bool moves_center) {
+  float* sum = moves_center ? center : nullptr;
+  pack_blocks(packing, words, center, sum, count, [=](auto d, std::size_t i) HWY_ATTR {
+    fetch_ahead(center + i);
+    return hn::Mul(hn::Set(d, rate), hn::Sub(load_bf16(d, words, i), hn::LoadU(d, center + i)));
+  });
 }
 
 void unpack_few_bits_lanes(Packing packing, float* to, const float* words, float factor,
                            std::size_t count) {
-  const std::size_t whole = count / kPackedBlock * kPackedBlock;
-  for (std::size_t first = 0; first < whole; first += kPackedBlock)
-    unpack_block(packing, to + first, words + packed_words(packing, first), factor);
-  if (whole == count) return;
-  std::array<float, kPackedBlock> padded{};
-  std::copy(to + whole, to + count, padded.data());
-  unpack_block(packing, padded.data(), words + packed_words(packing, whole), factor);
-  std::copy_n(padded.data(), count - whole, to + whole);
+  for (std::size_t first = 0; first < count; first += kPackedBlock) {
+    unpack_block(packing, to + first, to + first, words + packed_words(packing, first), factor,
+                 std::min(kPackedBlock, count - first));
+  }
 }
 
 }  // namespace easgd::kernels::cpu::HWY_NAMESPACE
@@ -158,6 +212,8 @@ HWY_AFTER_NAMESPACE();
 namespace easgd::kernels::cpu {
 
 HWY_EXPORT(pack_few_bits_lanes);
+HWY_EXPORT(pack_change_lanes);
+HWY_EXPORT(elastic_pull_few_bits_lanes);
 HWY_EXPORT(unpack_few_bits_lanes);
 
 void pack_few_bits(Packing packing, float* words, const float* values, std::size_t count) {
@@ -169,16 +225,15 @@ void unpack_few_bits(Packing packing, float* to, const float* words, float facto
   HWY_DYNAMIC_DISPATCH(unpack_few_bits_lanes)(packing, to, words, factor, count);
 }
 
-void pack_change(const PackChange& job) {
-  std::array<float, 8 * kPackedBlock> changes{};
-  for (std::size_t first = 0; first < job.count; first += changes.size()) {
-    const std::size_t count = std::min(changes.size(), job.count - first);
-    float* words = job.words + packed_words(job.packing, first);
-    std::transform(job.values + first, job.values + first + count, job.base + first,
-                   changes.begin(), std::minus());
-    pack_few_bits(job.packing, words, changes.data(), count);
-    unpack_few_bits(job.packing, job.base + first, words, 1, count);
-  }
+void elastic_pull_few_bits(Packing packing, float* center, float* words, float moving_rate,
+                           std::size_t count, bool moves_center) {
+  HWY_DYNAMIC_DISPATCH(elastic_pull_few_bits_lanes)
+  (packing, center, words, moving_rate, count, moves_center);
+}
+
+void pack_change(Packing packing, float* words, const float* values, const float* base, float* sum,
+                 std::size_t count) {
+  HWY_DYNAMIC_DISPATCH(pack_change_lanes)(packing, words, values, base, sum, count);
 }
 
 bool few_bits_within(Packing packing, const float* words, std::size_t count, float limit) {

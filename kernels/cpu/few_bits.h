@@ -10,6 +10,11 @@ void pack_few_bits(Packing packing, float* words, const float* values, std::size
 void unpack_few_bits(Packing packing, float* to, const float* words, float factor,
                      std::size_t count);
 bool few_bits_within(Packing packing, const float* words, std::size_t count, float limit);
-void pack_change(const PackChange& job);
+void elastic_pull_few_bits(Packing packing, float* center, float* words, float moving_rate,
+                           std::size_t count, bool moves_center);
+
+/// words = values - base; then sum = base + that, as it was rounded. `sum` may be either of them.
+void pack_change(Packing packing, float* words, const float* values, const float* base, float* sum,
+                 std::size_t count);
 
 }  // namespace easgd::kernels::cpu

@@ -182,6 +182,19 @@ void elastic_pull_lanes(float* center, float* local, float moving_rate, std::siz
   });
 }
 
+void move_center_lanes(NesterovMove move, float* center, float* momentum, const float* change,
+                       std::size_t count) {
+  each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
+    fetch_ahead(center + i);
+    fetch_ahead(momentum + i);
+    const auto own = hn::LoadU(d, change + i);
+    const auto m = hn::MulSub(hn::Set(d, move.keep), hn::LoadU(d, momentum + i), own);
+    const auto c = hn::MulAdd(hn::Set(d, move.of_change), own, hn::LoadU(d, center + i));
+    hn::StoreU(m, d, momentum + i);
+    hn::StoreU(hn::MulAdd(hn::Set(d, move.of_momentum), m, c), d, center + i);
+  });
+}
+
 bool within_lanes(const float* values, std::size_t count, float limit) {
   // Without its sign, a float's bits order as its size does, with infinity and NaN last.
   const hn::ScalableTag<float> d;
@@ -270,6 +283,7 @@ namespace easgd::kernels::cpu {
 
 HWY_EXPORT(update_lanes);
 HWY_EXPORT(elastic_pull_lanes);
+HWY_EXPORT(move_center_lanes);
 HWY_EXPORT(squares_lanes);
 HWY_EXPORT(distance_lanes);
 HWY_EXPORT(condition_lanes);
@@ -329,6 +343,11 @@ void update_rows(const Update& whole) {
 
 void elastic_pull(float* center, float* local, float moving_rate, std::size_t count) {
   HWY_DYNAMIC_DISPATCH(elastic_pull_lanes)(center, local, moving_rate, count);
+}
+
+void move_center(NesterovMove move, float* center, float* momentum, const float* change,
+                 std::size_t count) {
+  HWY_DYNAMIC_DISPATCH(move_center_lanes)(move, center, momentum, change, count);
 }
 
 double sum_of_squares(const float* values, std::size_t count) {

@@ -18,6 +18,15 @@ void condition(const GradientPass& pass, std::size_t begin, std::size_t end);
 /// A shard's half of an exchange: d = moving_rate * (local - center); center += d; local = d.
 void elastic_pull(float* center, float* local, float moving_rate, std::size_t count);
 
+/// momentum = keep * momentum - change; then center += of_change * change + of_momentum * momentum
+struct NesterovMove {
+  float keep;
+  float of_change;
+  float of_momentum;
+};
+void move_center(NesterovMove move, float* center, float* momentum, const float* change,
+                 std::size_t count);
+
 double sum_of_squares(const float* values, std::size_t count);
 /// The sum of (a - b)^2.
 double squared_distance(const float* a, const float* b, std::size_t count);

@@ -6,6 +6,7 @@
 #define EASGD_KERNELS_CPU_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <array>
@@ -26,6 +27,21 @@ HWY_INLINE void each_vector(std::size_t begin, std::size_t end, Body body) {
   std::size_t i = begin;
   for (; i + lanes <= end; i += lanes) body(whole, i);
   for (; i < end; ++i) body(hn::CappedTag<float, 1>(), i);
+}
+
+template <class D>
+HWY_INLINE auto load_bf16(D d, const float* words, std::size_t i) {
+  const auto halves =
+      hn::LoadU(hn::Rebind<std::uint16_t, D>(), reinterpret_cast<const std::uint16_t*>(words) + i);
+  return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToSigned<D>(), halves)));
+}
+
+/// Starts a stream's later values on their way. The processor's own prefetching stops at each page,
+/// and starts too late for a kernel that pauses between blocks. Beyond the end it does no harm.
+HWY_INLINE void fetch_ahead(const float* now) {
+  constexpr std::uintptr_t kBytesAhead = 3072;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not be moved past its array.
+  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(now) + kBytesAhead));
 }
 
 /// A bit for each of up to 64 values that is not zero.

@@ -23,13 +23,6 @@ namespace {
 
 constexpr std::size_t kBlockWords = 1 + kPackedBlock / 4;
 
-template <class D>
-HWY_INLINE auto load_bf16(D d, const float* words, std::size_t i) {
-  const auto halves =
-      hn::LoadU(hn::Rebind<std::uint16_t, D>(), reinterpret_cast<const std::uint16_t*>(words) + i);
-  return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToSigned<D>(), halves)));
-}
-
 /// Gives the values as they were stored.
 template <class D, class V>
 HWY_INLINE V store_bf16(D d, V values, float* words, std::size_t i) {
@@ -84,6 +77,7 @@ void pack_lanes(Packing packing, float* words, const float* values, std::size_t 
   if (packing == Packing::kBf16) {
     if (count % 2 != 0) words[count / 2] = 0;
     return each_vector(0, count, [=](auto d, std::size_t i) HWY_ATTR {
+      fetch_ahead(values + i);
       store_bf16(d, hn::LoadU(d, values + i), words, i);
     });
   }
@@ -182,6 +176,8 @@ bool packed_within(Packing packing, const float* words, std::size_t count, float
 
 void elastic_pull_packed(Packing packing, float* center, float* words, float moving_rate,
                          std::size_t count, bool moves_center) {
+  if (has_few_bits(packing))
+    return elastic_pull_few_bits(packing, center, words, moving_rate, count, moves_center);
   HWY_DYNAMIC_DISPATCH(elastic_pull_packed_lanes)
   (packing, center, words, moving_rate, count, moves_center);
 }

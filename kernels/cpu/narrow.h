@@ -15,7 +15,7 @@ bool packed_within(Packing packing, const float* words, std::size_t count, float
 
 /// In one pass, turns x in bf16 into d = moving_rate * (x - center) in `packing`. With
 /// `moves_center` the center gains that rounded d, which is just what the worker will lose.
-/// It is not for few bits.
+/// `words` must have room for both.
 void elastic_pull_packed(Packing packing, float* center, float* words, float moving_rate,
                          std::size_t count, bool moves_center);
 

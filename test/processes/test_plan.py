@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from conftest import ROOT, SYNTHETIC
 
 MLP = ROOT / "configs/fashion_mlp.yaml"
@@ -40,8 +41,9 @@ def test_a_plan_needs_no_data_when_the_input_is_declared(lab):
     assert line.endswith("center on /job:ps/task:1/device:CPU:0 (1.0 KiB)")
 
 
-def test_the_exchange_benchmark_runs_and_ends_its_server(lab):
-    bench = lab.start("easgd", "bench", "exchange", "--mib=2", "--repeats=2", "--json")
+@pytest.mark.parametrize("flags", [[], ["--algorithm=async_diloco", "--wire=int2"]])
+def test_the_exchange_benchmark_runs_and_ends_its_server(lab, flags):
+    bench = lab.start("easgd", "bench", "exchange", "--mib=2", "--repeats=2", "--json", *flags)
     result = json.loads(bench.finish())
     assert result["median_ms"] > 0 and result["server_peak_mib"] > 2
     assert not bench.session()

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ps/move_log.h"
 #include "test/support/checks.h"
 #include "test/support/sim_cluster.h"
 #include "test/support/sim_strikes.h"
@@ -306,6 +307,16 @@ TEST_CASE("automatic momentum grows with the workers, and fades as the run ends"
   CHECK(momentum({1000, 0, 0}) == 0.5F);
   CHECK(momentum({1, 100, 1}, "0.9") == 0.9F);
   CHECK(elastic_of("{algorithm: diloco, outer_momentum: auto}").options_at({})[1] == 0.9F);
+}
+
+TEST_CASE("a move leaves alone the center that a reply still holds", "[exchange]") {
+  std::vector center(300, 1.0F);
+  ps::MoveLog log(center);
+  const protocol::Payload sent = log.published();
+  center.assign(center.size(), 2);
+  log.publish("int2");
+  CHECK(sent.data[299] == 1);
+  CHECK(log.published().data[299] == 2);
 }
 
 }  // namespace easgd::test

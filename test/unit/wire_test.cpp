@@ -69,7 +69,7 @@ double error_of_a_fleet(const Wire& wire) {
 }  // namespace
 
 TEST_CASE("the center gains exactly the rounded pull that the worker is told of", "[exchange]") {
-  const Wire wire = GENERATE("bf16", "int8");
+  const Wire wire = GENERATE("bf16", "int8", "int4", "int2");
   const std::int64_t size = GENERATE(1, 2, 3, 17, 255, 256, 257, 1030);
   CAPTURE(wire, size);
   const std::vector<float> before = random_floats(size, 1);
@@ -85,8 +85,33 @@ TEST_CASE("the center gains exactly the rounded pull that the worker is told of"
     const float pull = 0.3F * (rounded_to_bf16(x[i]) - before[i]);
     REQUIRE(after[i] == before[i] + d[i]);
     if (wire == "bf16") REQUIRE(d[i] == rounded_to_bf16(pull));
-    REQUIRE(std::abs(d[i] - pull) <= 0.61F / 254);  // No pull is over 0.6.
+    const float levels = wire == "int2" ? 2 : wire == "int4" ? 14 : 254;
+    REQUIRE(std::abs(d[i] - pull) <= 0.61F / levels);  // No pull is over 0.6.
   }
+}
+
+TEST_CASE("a sender's sum is bit for bit its receiver's", "[exchange]") {
+  const Wire wire = GENERATE("bf16", "int8", "int4", "int2");
+  const std::size_t size = GENERATE(1, 255, 256, 1030);
+  const bool replaces_base = GENERATE(false, true);
+  CAPTURE(wire, size, replaces_base);
+  const sync::Codec& codec = *sync::codecs().at(wire);
+  std::vector<float> values = random_floats(size, 1);
+  std::vector<float> base = random_floats(size, 2);
+  std::vector<float> change = values;
+  kernels::cpu::mix(change.data(), 1, base.data(), -1, size);
+  std::vector<float> words(codec.words(size));
+  std::vector<float> expected = base;
+  codec.encode(change.data(), words.data(), size);
+  codec.decode(words.data(), expected.data(), size, 1);
+
+  std::vector<float> received = base;
+  std::vector<float>& sum = replaces_base ? base : values;
+  std::ranges::fill(words, 0.0F);
+  codec.encode_change(values.data(), base.data(), words.data(), sum.data(), size);
+  codec.decode(words.data(), received.data(), size, 1);
+  CHECK(sum == expected);
+  CHECK(received == expected);
 }
 
 TEST_CASE("a round takes each worker's wire, and columns that lie apart", "[exchange]") {
@@ -161,11 +186,15 @@ TEST_CASE("no change is lost on a narrow wire, however small beside its weight",
 }
 
 TEST_CASE("few bits come close to the best for a bell curve, and keep a lone value", "[exchange]") {
-  const auto lost_share = [](const Wire& wire, std::vector<float> values) {
+  const auto leave_residual = [](const Wire& wire, std::vector<float>& values) {
     const sync::Codec& codec = *sync::codecs().at(wire);
-    const double before = kernels::cpu::sum_of_squares(values.data(), values.size());
     std::vector<float> words(codec.words(values.size()));
-    codec.encode_with_residual(values.data(), words.data(), values.size());
+    codec.encode(values.data(), words.data(), values.size());
+    codec.decode(words.data(), values.data(), values.size(), -1);
+  };
+  const auto lost_share = [&](const Wire& wire, std::vector<float> values) {
+    const double before = kernels::cpu::sum_of_squares(values.data(), values.size());
+    leave_residual(wire, values);
     return kernels::cpu::sum_of_squares(values.data(), values.size()) / before;
   };
   std::vector<float> bell(10000);
@@ -176,11 +205,9 @@ TEST_CASE("few bits come close to the best for a bell curve, and keep a lone val
   CHECK(lost_share("int4", bell) < 0.016);
   // Changes that go one way for many rounds must not pile up in the residual.
   std::vector<float> residual(bell.size());
-  const sync::Codec& codec = *sync::codecs().at("int2");
-  std::vector<float> words(codec.words(bell.size()));
   for (int round = 0; round < 40; ++round) {
     kernels::cpu::mix(residual.data(), 1, bell.data(), 1, bell.size());
-    codec.encode_with_residual(residual.data(), words.data(), bell.size());
+    leave_residual("int2", residual);
   }
   CHECK(kernels::cpu::sum_of_squares(residual.data(), bell.size()) <
         kernels::cpu::sum_of_squares(bell.data(), bell.size()));

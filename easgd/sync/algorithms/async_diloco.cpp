@@ -18,16 +18,15 @@ namespace {
 enum AsyncDilocoOption { kAsyncRate, kAsyncMomentum };
 
 void take_clocked_step(const CenterChunk& chunk) {
-  using kernels::cpu::mix;
   const float rate = chunk.method.options[kAsyncRate];
   const float momentum = chunk.method.options[kAsyncMomentum];
   const protocol::Payload change = protocol::Payload::allocate(chunk.count);  // Which is -g.
   std::fill_n(change.data, chunk.count, 0.0F);
   for (const Contribution& each : chunk.contributions) each.add_share_to(change.data);
-  float* m = chunk.slots[0];
-  mix(m, chunk.is_late ? 1 : momentum, change.data, -1, chunk.count);
-  mix(chunk.center, 1, change.data, rate * (chunk.is_late ? 1 + momentum : 1), chunk.count);
-  if (!chunk.is_late) mix(chunk.center, 1, m, -rate * momentum, chunk.count);
+  const kernels::cpu::NesterovMove move =
+      chunk.is_late ? kernels::cpu::NesterovMove{1, rate * (1 + momentum), 0}
+                    : kernels::cpu::NesterovMove{momentum, rate, -rate * momentum};
+  kernels::cpu::move_center(move, chunk.center, chunk.slots[0], change.data, chunk.count);
 }
 
 /// Momentum makes the center move 1 / (1 - momentum) times as far as the mean of the workers, which

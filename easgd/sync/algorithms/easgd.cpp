@@ -14,7 +14,7 @@ namespace {
 
 void reply_with_pull(const CenterChunk& chunk, Contribution& each, bool moves_center) {
   const float rate = chunk.method.moving_rate;
-  if (const auto packing = each.reply_codec().packing(); packing && !has_few_bits(*packing)) {
+  if (const auto packing = each.reply_codec().packing()) {
     return kernels::cpu::elastic_pull_packed(*packing, chunk.center, each.words(), rate,
                                              chunk.count, moves_center);
   }
