@@ -28,6 +28,7 @@ void prefetch_sample(const Dataset& data, std::size_t index) {
     __builtin_prefetch(all + index * size + at);
   }
   __builtin_prefetch(&data.labels[index]);
+  asm volatile("");  // Otherwise g++ drops each call of this as having no effect.
 }
 
 void append(Dataset& data, Dataset more) {
