@@ -30,6 +30,10 @@ def test_the_readme_on_a_bare_debian(bare_root, room, release):
     (run_dir,) = stage.inside("/src/runs").iterdir()
     assert summary(run_dir)["eval"]["accuracy"] > 0.87
     check_takes_the_tuned_path(lambda words: stage.run(f"DNNL_VERBOSE=1 build/bin/easgd {words}"))
+    # Before the tests' own packages can make up for one that a plug-in lacks.
+    stage.run("./run build && cmake --install build --prefix /installed")
+    stage.run("cmake -S examples/adagrad_wrapper -B /plugin -DCMAKE_PREFIX_PATH=/installed")
+    stage.run("cmake --build /plugin")
     assert "100% tests passed" in stage.run("./run test")
 
 
