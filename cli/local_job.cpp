@@ -1,4 +1,5 @@
 #include "cli/local_job.h"
+#include "easgd/metrics/progress.h"
 
 #include <fmt/format.h>
 
@@ -52,12 +53,11 @@ std::vector<std::string> warnings_of(worker::Training& training) {
     return lines;
   const std::uint64_t exchanges = *steps / trainers / elastic.communication_period;
   if (exchanges >= kFewExchanges) return lines;
-  lines.push_back(
-      fmt::format("the budget leaves each worker only {} steps and {} exchanges, too few for the "
-                  "center to catch up; it counts all "
-                  "workers together, so raise train.epochs or train.steps, or lower "
-                  "elastic.communication_period",
-                  *steps / trainers, exchanges));
+  lines.push_back(fmt::format(
+      "the budget leaves each worker only {} and {}, too few for the center to catch up; it counts "
+      "all workers together, so raise train.epochs or train.steps, or lower "
+      "elastic.communication_period",
+      counted(*steps / trainers, "step"), counted(exchanges, "exchange")));
   return lines;
 }
 

@@ -202,8 +202,8 @@ void print_text(worker::Training& training) {
   if (const auto steps = budget_of(training); steps && !job.roles.is_open &&
                                               !job.settings.elastic.algorithm().exchanges_once &&
                                               !job.settings.elastic.has_auto_period) {
-    fmt::print("  The job takes {} steps, so each worker makes about {} exchanges; {} in all\n",
-               *steps, *steps / period / job.roles.trainers.size(),
+    fmt::print("  The job takes {} steps, so each worker makes about {}; {} in all\n", *steps,
+               counted(*steps / period / job.roles.trainers.size(), "exchange"),
                format_bytes(static_cast<double>(*steps) / static_cast<double>(period) *
                             static_cast<double>(exchange_bytes(training))));
   }
