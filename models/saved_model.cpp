@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <mutex>
 
@@ -15,6 +16,7 @@
 #include "easgd/storage/table_tensors.h"
 #include "easgd/variables/placement.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/flat.h"
 #include "models/device_model.h"
 #include "models/layer_config.h"
 
@@ -82,6 +84,13 @@ SavedModel::SavedModel(const ModelFiles& files, const Registries& registries, in
     layers->read_rows_from(rows_.get());
   }
   load_tensors(files.weights, variables.variables(), weights_->data(), {});
+  // A ReLU or a skipped zero could hide such a weight behind a plausible prediction.
+  for (const Variable& variable : variables.variables()) {
+    if (layers != nullptr &&
+        !kernels::cpu::all_within(variable.in(weights_->data()), variable.size, FLT_MAX))
+      throw InputError(
+          fmt::format("in {}, {} has values that are not finite", path_, variable.name));
+  }
 
   has_class_names_ = metadata.contains("class_names");
   if (has_class_names_)

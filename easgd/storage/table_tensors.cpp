@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cstring>
 #include <deque>
 
 #include "easgd/base/text.h"
+#include "kernels/cpu/flat.h"
 
 namespace easgd {
 namespace {
@@ -137,6 +139,8 @@ void ModelRows::read(const std::shared_ptr<tables::RowBlock>& block) {
       if (const auto found = std::ranges::find(page, wanted.ids[i]); found != page.end())
         table.tensors.read_rows(first + (found - page.begin()), 1, &wanted.rows[i * wanted.width]);
     }
+    if (!kernels::cpu::all_within(wanted.rows.data(), wanted.rows.size(), FLT_MAX))
+      throw InputError("a server table in the model file has values that are not finite");
   }
 }
 

@@ -65,6 +65,21 @@ def test_a_model_of_the_first_format_still_runs(lab):
     assert score(lab, run, run / "config.yaml")["loss"] == pytest.approx(recorded["loss"], rel=1e-5)
 
 
+@pytest.mark.parametrize("name", ["out.weight", "t.weight"])
+def test_an_edited_model_that_is_not_finite_is_refused(lab, name):
+    content = (ROOT / "test/fixtures/run_format_5/model.safetensors").read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header, data = json.loads(content[8:start]), bytearray(content[start:])
+    del header["__metadata__"]["checksum"]
+    np.frombuffer(memoryview(data)[slice(*header[name]["data_offsets"])], "<f4")[:] = np.nan
+    text = json.dumps(header, separators=(",", ":")).encode().ljust(start - 8)
+    (lab.folder / "edited.safetensors").write_bytes(content[:8] + text + data)
+    (lab.folder / "ids.csv").write_text("id\n1000\n5\n")
+    assert "has values that are not finite" in lab.easgd(
+        "predict", "edited.safetensors", "ids.csv", code=2
+    )
+
+
 def test_the_best_model_outlasts_a_worse_one(lab):
     lab.train("--set=train.steps=300").finish()
     good = lab.summary()["eval"]["loss"]
