@@ -85,9 +85,10 @@ ExitCode run(const std::vector<std::string>& arguments) {
   const Descriptor listener = listen_on({"127.0.0.1", 0});
   const sockaddr_in address{
       AF_INET, htons(address_of(listener).port), {htonl(INADDR_LOOPBACK)}, {}};
-  Descriptor client(::socket(AF_INET, SOCK_STREAM, 0));
-  require(client.get() >= 0, "socket");
-  require(::connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
+  const int opened = ::socket(AF_INET, SOCK_STREAM, 0);
+  if (opened < 0) throw Error("socket failed: " + describe_errno(errno));
+  Descriptor client(opened);
+  require(::connect(opened, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
           "connect");
   ::fcntl(listener.get(), F_SETFL, 0);
   const Descriptor server(::accept(listener.get(), nullptr, nullptr));

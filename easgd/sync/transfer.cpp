@@ -179,7 +179,8 @@ std::optional<Chunker::Chunk> Chunker::take(protocol::Request& request, std::siz
   request.base_round = transfer_.base_round;
   request.follows_partial = transfer_.follows_partial;
   if (request.operation != Operation::kPull) request.payload = payload_of(chunk);
-  if (exchanges() && part.group->worker.follows_moves)  // The copy is in the cache by now.
+  // The copy is in the cache by now.
+  if (exchanges() && part.group != nullptr && part.group->worker.follows_moves)
     request.copy_hash =
         hash_of({borrow_or_gather(chunk, &LocalRun::center_copy).data, chunk.count});
   if (part.table == nullptr) return chunk;

@@ -85,7 +85,7 @@ TEST_CASE("the center gains exactly the rounded pull that the worker is told of"
     const float pull = 0.3F * (rounded_to_bf16(x[i]) - before[i]);
     REQUIRE(after[i] == before[i] + d[i]);
     if (wire == "bf16") REQUIRE(d[i] == rounded_to_bf16(pull));
-    const float levels = wire == "int2" ? 2 : wire == "int4" ? 14 : 254;
+    const float levels = wire == "int2" ? 2.0F : wire == "int4" ? 14.0F : 254.0F;
     REQUIRE(std::abs(d[i] - pull) <= 0.61F / levels);  // No pull is over 0.6.
   }
 }
