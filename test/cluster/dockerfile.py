@@ -46,7 +46,9 @@ class Stage:
         shutil.copytree(ROOT, self.inside(target), ignore=ignored)
 
     def run(self, script):
+        # As in a container, the root is a mount point, which `ip netns` needs.
         mounts = (
+            'mount --bind "$0" "$0"; '
             'mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"; mount --bind "$1" "$0/mnt"'
         )
         enter = [

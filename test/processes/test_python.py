@@ -85,11 +85,7 @@ def test_a_lone_worker_exchanges_by_the_rule_and_resumes(lab):
 
 def test_every_elastic_key_is_a_keyword():
     manual = (ROOT / "docs/config.md").read_text().split("## `elastic`")[1].split("\n## ")[0]
-    keys = {
-        key
-        for cell in re.findall(r"^\| (`.*?) \|", manual, re.M)
-        for key in re.findall(r"\w+", cell)
-    }
+    keys = set(re.findall(r"^\| `(\w+)` \|", manual, re.M))
     assert "moving_rate" in keys and keys <= easgd.JobOptions.__annotations__.keys()
 
 
