@@ -127,9 +127,10 @@ class SafetensorsFile final : public ArrayFile {
     if (!metadata.contains("checksum") || !(covers_all || metadata.contains("easgd_format")))
       return;
     const std::vector<std::string> fields = split(covers_all ? metadata[kContentKey] : "", ':');
+    const Array whole{.bytes = data, .file = &file_};
     if (covers_all ? fields.size() != 3 ||
                          metadata[kContentKey] != content_checksum(fields[1], metadata, arrays)
-                   : metadata["checksum"] != checksum({{.bytes = data, .file = &file_}}))
+                   : metadata["checksum"] != checksum({whole}))
       damaged(path_, "its checksum does not match");
   }
 

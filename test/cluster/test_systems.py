@@ -47,8 +47,9 @@ def from_conda_forge(name, *packages):
 
 
 def test_the_newest_compiler_and_libraries():
+    # A fresh environment has the newest that the file allows. An update would ignore its bounds.
+    shutil.rmtree(BIN.parent / "conda-forge/newest", ignore_errors=True)
     prefix = from_conda_forge("newest", "--file", ROOT / "third_party/conda-forge.yml")
-    run("micromamba", "update", "-qy", "-p", prefix, "-c", "conda-forge", "--all")
     for headers in ("protozero", "stb"):  # They are not in that file, nor is D3.
         shutil.copytree(f"/usr/include/{headers}", prefix / "include" / headers, dirs_exist_ok=True)
     inside, build = ["micromamba", "run", "-p", prefix], prefix / "build"
